@@ -1,0 +1,1 @@
+"""Counting many files, on local cores or on Ray."""

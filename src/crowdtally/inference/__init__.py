@@ -1,0 +1,1 @@
+"""Image to CountResult: decoding, scale selection, tiling, peak extraction and the prediction interval."""

@@ -1,0 +1,1 @@
+"""The model file, its card, the runtimes and the shipped models."""

@@ -1,0 +1,1 @@
+"""Zones, the ground plane and alerts."""

@@ -1,0 +1,1 @@
+"""Configuration, augmentation, targets, losses, the training loop and export."""
