@@ -6,7 +6,7 @@ EXTRA_MODULES = {
     "heic": ["pillow_heif"],
     "video": ["av", "prometheus_client"],
     "web": ["fastapi", "uvicorn"],
-    "train": ["torch", "timm", "lightning", "onnx"],
+    "train": ["torch", "timm", "lightning_fabric", "onnx"],
     "cluster": ["ray"],
 }
 

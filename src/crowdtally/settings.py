@@ -4,7 +4,8 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -18,13 +19,21 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def reject_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+    def check_keys(cls, values: Any) -> Any:
+        """Reject unknown keys. TOML has no null, so the string "none" unsets a key whose type allows None."""
+        if not isinstance(values, dict):
+            return values
+        for key in values:
             if key not in cls.model_fields:
                 matches = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
                 hint = f"did you mean {matches[0]!r}?" if matches else f"the keys are {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown key {key!r}; {hint}")
-        return values
+        return {
+            key: None
+            if isinstance(value, str) and value == "none" and NoneType in get_args(cls.model_fields[key].annotation)
+            else value
+            for key, value in values.items()
+        }
 
 
 def read_toml(path: Path) -> dict[str, Any]:
