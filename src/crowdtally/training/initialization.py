@@ -1,0 +1,48 @@
+"""Builds the network that a run starts from: pretrained backbone weights, or those of a model file."""
+
+import torch
+
+from crowdtally.errors import UsageError
+from crowdtally.models.registry import resolve_model_path
+from crowdtally.networks.config import NetworkConfig
+from crowdtally.networks.loading import load_network
+from crowdtally.networks.network import CrowdNetwork
+from crowdtally.settings import validate_settings
+from crowdtally.training.config import TrainingConfig
+from crowdtally.training.config_loading import merge_tables
+
+
+def copy_matching_weights(source: CrowdNetwork, network: CrowdNetwork, source_name: str) -> None:
+    """Copy the tensors whose name and shape agree. The others, such as a resized classifier, stay as initialised."""
+    state = network.state_dict()
+    matches = {name: value for name, value in source.state_dict().items() if name in state and value.shape == state[name].shape}
+    if any(name.startswith("backbone.") and name not in matches for name in state):
+        raise UsageError(
+            f"train.initial_model {source_name} has the backbone {source.config.backbone} at stride "
+            f"{source.config.backbone_stride}: remove the [network] keys that differ from it"
+        )
+    network.load_state_dict(matches, strict=False)
+
+
+def initialize_network(config: TrainingConfig, domain_count: int, *, is_resumed: bool) -> CrowdNetwork:
+    """With an initial model, its network settings are the defaults of the config's [network] table."""
+    train = config.train
+    source = load_network(resolve_model_path(train.initial_model))[0] if train.initial_model else None
+    settings = merge_tables(source.config.model_dump() if source else {}, config.network.model_dump(exclude_unset=True))
+    settings |= {"class_count": config.domains.get_logit_count(domain_count), "reslt": config.domains.reslt}
+    network_config = validate_settings(NetworkConfig, settings, "network")
+    torch.manual_seed(train.seed)
+    network = CrowdNetwork(network_config, load_pretrained=network_config.pretrained and not (source or is_resumed))
+    if source and train.initial_model:
+        copy_matching_weights(source, network, train.initial_model)
+
+    multiple = network.layout.size_multiple
+    if any(side % multiple for side in train.crop_size):
+        raise UsageError(f"train.crop_size {list(train.crop_size)} must be a multiple of {multiple} for this network")
+    for prefix in train.frozen_modules:
+        parameters = [parameter for name, parameter in network.named_parameters() if name.startswith(prefix)]
+        if not parameters:
+            raise UsageError(f"train.frozen_modules: no parameter name starts with {prefix!r}")
+        for parameter in parameters:
+            parameter.requires_grad = False
+    return network
