@@ -1,0 +1,103 @@
+"""The 90% prediction interval.
+
+The residual is r = log(1 + true count) - log(1 + count). Each bound of r is a non-negative combination of a constant
+(relative error), 1 / sqrt(1 + count) (Poisson noise) and the difficulty, 1 - the mean point score, which rises with
+tiny heads, blur and darkness. Quantile regression fits the coefficients, and a conformal factor scales them.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from crowdtally.inference.result import CountResult
+from crowdtally.models.card import IntervalCalibration
+
+COVERAGE = 0.9
+SIDES = ("low", "high")
+FEATURE_NAMES = ("relative", "poisson", "difficulty")
+COEFFICIENT_NAMES = [f"{side}_{feature}" for side in SIDES for feature in FEATURE_NAMES]
+DEFAULT_CALIBRATION = IntervalCalibration(
+    coefficients=dict(zip(COEFFICIENT_NAMES, (0.1, 0.9, 0.2, 0.1, 0.9, 0.35), strict=True)),
+    image_count=0,
+    description="default coefficients, not calibrated for this model",
+)
+PRIOR_IMAGE_COUNT = 20  # the weight of the defaults in a fit, in images
+FOLD_COUNT = 5
+MIN_CONFORMAL_FACTOR = 0.25  # a model that is exact on its calibration images is not exact on all
+
+type Matrix = NDArray[np.float64]
+
+
+def compute_features(count: float, point_scores: ArrayLike) -> tuple[float, float, float]:
+    scores = np.asarray(point_scores)
+    difficulty = 1 - float(scores.mean()) if scores.size else 0.0
+    return 1.0, 1 / math.sqrt(1 + count), difficulty
+
+
+def get_coefficients(calibration: IntervalCalibration) -> Matrix:
+    """Return (side, feature) coefficients; a missing one has its default."""
+    values = DEFAULT_CALIBRATION.coefficients | calibration.coefficients
+    return np.array([max(values[name], 0.0) for name in COEFFICIENT_NAMES]).reshape(len(SIDES), -1)
+
+
+def compute_interval(calibration: IntervalCalibration, count: float, point_scores: ArrayLike) -> tuple[float, float]:
+    """Return the bounds for an image or a region of it: 0 <= low <= count <= high."""
+    low_width, high_width = get_coefficients(calibration) @ compute_features(count, point_scores)
+    return max(count + (1 + count) * math.expm1(-low_width), 0.0), count + (1 + count) * math.expm1(high_width)
+
+
+def fit_quantile(features: Matrix, targets: Matrix, quantile: float) -> Matrix:
+    """Return the non-negative coefficients that minimise the pinball loss."""
+    from scipy import optimize, sparse
+
+    identity = sparse.eye_array(len(targets))
+    costs = np.repeat([0, quantile, 1 - quantile], [features.shape[1], len(targets), len(targets)])
+    solution = optimize.linprog(costs, A_eq=sparse.hstack([features, identity, -identity]), b_eq=targets)
+    return np.asarray(solution.x[: features.shape[1]]).clip(min=0)
+
+
+def fit_coefficients(features: Matrix, residuals: Matrix, prior: Matrix) -> Matrix:
+    """Fit both sides, shrunk towards `prior`, which dominates when there are few images."""
+    if len(residuals) == 0:
+        return prior
+    fitted = np.stack([fit_quantile(features, sign * residuals, (1 + COVERAGE) / 2) for sign in (-1, 1)])
+    return prior + (fitted - prior) * len(residuals) / (len(residuals) + PRIOR_IMAGE_COUNT)
+
+
+def fit_interval(
+    results: Sequence[CountResult],
+    true_counts: Sequence[float],
+    *,
+    groups: Sequence[Hashable] | None = None,
+    description: str = "",
+) -> IntervalCalibration:
+    """Calibrate on images that the model was not trained on.
+
+    The conformal factor comes from held-out folds. If `groups` names each image's dataset, each fold is a whole
+    dataset, so that the interval allows for the shift to an unseen one.
+    """
+    features = np.array([compute_features(result.count, result.point_scores) for result in results])
+    residuals = np.log([(1 + truth) / (1 + result.count) for result, truth in zip(results, true_counts, strict=True)])
+    image_count, prior = len(residuals), get_coefficients(DEFAULT_CALIBRATION)
+    if image_count == 0:
+        return DEFAULT_CALIBRATION
+    if groups is None or len(set(groups)) < 2:
+        groups = [index % FOLD_COUNT for index in range(image_count)]
+    required_factors = np.empty(image_count)
+    for held_out_group in set(groups):
+        is_held_out = np.array([group == held_out_group for group in groups])
+        widths = fit_coefficients(features[~is_held_out], residuals[~is_held_out], prior) @ features[is_held_out].T
+        required_factors[is_held_out] = (residuals[is_held_out] * [[-1], [1]] / widths).max(0)
+    rank = math.ceil((image_count + 1) * COVERAGE)
+    if rank <= image_count:
+        factor = max(np.sort(required_factors)[rank - 1], MIN_CONFORMAL_FACTOR)
+    else:  # too few images to show this coverage: they may widen the interval, and never narrow it
+        factor = max(required_factors.max(), 1.0)
+    coefficients = (fit_coefficients(features, residuals, prior) * factor).ravel().tolist()
+    return IntervalCalibration(
+        coefficients=dict(zip(COEFFICIENT_NAMES, coefficients, strict=True)),
+        image_count=image_count,
+        description=description,
+    )

@@ -1,0 +1,124 @@
+"""Runs the network over an image of any size: each tile reads context and writes only its own region."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from crowdtally.errors import ModelError
+from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region, scale_size
+from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
+from crowdtally.models.card import ModelCard
+from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, round_up
+
+MAX_LOG_HEAD_SIZE = 10.0
+
+
+class Span(NamedTuple):
+    """A tile's extent along one axis, in input pixels. It reads start:stop and writes core_start:core_stop."""
+
+    start: int
+    stop: int
+    core_start: int
+    core_stop: int
+
+    def get_core_cells(self, stride: int, origin: int = 0) -> slice:
+        """Return the cells that touch the core, in a map that begins at the pixel `origin`."""
+        return slice((self.core_start - origin) // stride, math.ceil((self.core_stop - origin) / stride))
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The network's output for a whole image. Lengths are in pixels of the resized image."""
+
+    scale: float
+    size: Size
+    density: FloatArray
+    head_sizes: FloatArray | None
+    peaks: Peaks | None  # None: the network has no heatmap
+
+
+def plan_spans(length: int, card: ModelCard) -> list[Span]:
+    """Cover `length` pixels with the fewest equal tiles of at most `tile_size`, context included."""
+    multiple, stride, tile_size = card.layout.size_multiple, card.layout.density_stride, card.input.tile_size
+    if tile_size is None or length <= tile_size:
+        return [Span(0, length, 0, length)]
+    overlap = round_up(2 * round_up(card.input.tile_context, stride), multiple)
+    max_step = max((tile_size - overlap) // multiple, 1) * multiple
+    stepped_length = max(length - overlap, 1)
+    step = round_up(stepped_length / math.ceil(stepped_length / max_step), multiple)
+    starts = range(0, stepped_length, step)
+    seams = [0, *(start + round_up(overlap / 2, stride) for start in starts[1:]), length]
+    return [
+        Span(start, min(start + step + overlap, length), seams[index], seams[index + 1])
+        for index, start in enumerate(starts)
+    ]
+
+
+def compute_visibility(mask: Image.Image, stride: int) -> FloatArray:
+    """Return the visible share of each cell."""
+    return np.asarray(mask.reduce(stride), np.float32) / np.float32(255)
+
+
+@dataclass(frozen=True)
+class TilePredictor:
+    """Runs a network on one image, at any scale."""
+
+    reader: ImageReader
+    card: ModelCard
+    run_network: Callable[[Image.Image], NetworkMaps]
+
+    def predict_tile(self, scale: float, box: Box) -> NetworkMaps:
+        """Return the maps of `box` of the resized image, without the cells of padding and of transparent pixels."""
+        decoded, size = self.reader.decode(scale), scale_size(self.reader.size, scale)
+        tile = resize_region(decoded.pixels, size, box)
+        outputs = self.run_network(tile)
+        maps = {}
+        for name, stride in get_output_strides(self.card.layout).items():
+            shape = tuple(round_up(side, self.card.layout.size_multiple) // stride for side in tile.size[::-1])
+            if outputs[name].shape != shape:
+                raise self.create_error(f"{name} has shape {outputs[name].shape}, expected {shape}")
+            if not np.isfinite(outputs[name]).all():
+                raise self.create_error(f"{name} holds NaN or infinity")
+            maps[name] = outputs[name][: math.ceil(tile.height / stride), : math.ceil(tile.width / stride)]
+        if maps["density"].min() < 0:
+            raise self.create_error("density is negative")
+        if "head_size" in maps:
+            maps["head_size"] = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
+        if decoded.mask is not None:
+            mask, layout = resize_region(decoded.mask, size, box), self.card.layout
+            maps["density"] = maps["density"] * compute_visibility(mask, layout.density_stride)
+            if layout.heatmap_stride is not None:
+                is_visible = compute_visibility(mask, layout.heatmap_stride) > 0.5
+                maps["heatmap"] = np.where(is_visible, maps["heatmap"], np.float32(-np.inf))
+        return maps
+
+    def create_error(self, cause: str) -> ModelError:
+        return ModelError(f"{self.reader.name}: invalid output of the model {self.card.name!r}: {cause}")
+
+    def create_empty_prediction(self, scale: float) -> Prediction:
+        size, stride = scale_size(self.reader.size, scale), self.card.layout.density_stride
+        density = np.zeros((math.ceil(size[1] / stride), math.ceil(size[0] / stride)), np.float32)
+        return Prediction(scale, size, density, np.ones_like(density) if self.card.layout.has_head_size else None, None)
+
+    def predict_image(self, scale: float) -> Prediction:
+        prediction, layout = self.create_empty_prediction(scale), self.card.layout
+        size, density, head_sizes = prediction.size, prediction.density, prediction.head_sizes
+        stride = layout.density_stride
+        tile_peaks = []
+        for rows, columns in product(plan_spans(size[1], self.card), plan_spans(size[0], self.card)):
+            maps = self.predict_tile(scale, (columns.start, rows.start, columns.stop, rows.stop))
+            target = rows.get_core_cells(stride), columns.get_core_cells(stride)
+            source = rows.get_core_cells(stride, rows.start), columns.get_core_cells(stride, columns.start)
+            density[target] = maps["density"][source]
+            if head_sizes is not None:
+                head_sizes[target] = maps["head_size"][source]
+            if (fine_stride := layout.heatmap_stride) is not None:
+                core = rows.get_core_cells(fine_stride, rows.start), columns.get_core_cells(fine_stride, columns.start)
+                origin = (columns.core_start, rows.core_start)
+                tile_peaks.append(find_heatmap_peaks(maps["heatmap"], core, fine_stride, origin))
+        return Prediction(scale, size, density, head_sizes, np.concatenate(tile_peaks) if tile_peaks else None)
