@@ -1,0 +1,129 @@
+"""A dataset: named splits whose label files are read on request."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from crowdtally.datasets.annotation import Annotation, Fault
+from crowdtally.datasets.sample import Sample
+from crowdtally.errors import DatasetError, UsageError
+
+SPLIT_ORDER = ("all", "train", "val", "test")
+
+logger = logging.getLogger(__name__)
+
+
+class SplitLabels(NamedTuple):
+    annotations: list[Annotation]
+    faults: list[Fault]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    path: Path
+    name: str
+    format_name: str
+    split_readers: Mapping[str, Callable[[], SplitLabels]]
+    image_paths: Sequence[Path] = ()  # every image under the root, labelled or not
+    unlabelled_splits: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # such as NWPU-Crowd's test split
+    terms: str = ""  # the credit and the terms of a known benchmark
+    classes: Sequence[str] = ()  # the label classes to count; empty: the only class
+    merges_classes: bool = False  # every class is the same subject, so none has to be selected
+    _labels_by_split: dict[str, SplitLabels] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        """The labelled splits: some of `train`, `val` and `test`, or `all` for a dataset without splits."""
+        return tuple(name for name in SPLIT_ORDER if name in self.split_readers)
+
+    def read_labels(self, split_name: str) -> SplitLabels:
+        """Return the annotations of every class, those whose image is missing included, and the unreadable files."""
+        if split_name not in self.split_readers:
+            raise UsageError(f"{self.path}: no labelled split {split_name!r}; it has {', '.join(self.split_names)}")
+        if split_name not in self._labels_by_split:
+            self._labels_by_split[split_name] = self.split_readers[split_name]()
+        return self._labels_by_split[split_name]
+
+    def count_classes(self, split_names: Sequence[str]) -> Counter[str]:
+        class_counts: Counter[str] = Counter()
+        for split_name in split_names:
+            for annotation in self.read_labels(split_name).annotations:
+                class_counts.update(annotation.class_names or ())
+        return class_counts
+
+    def read_annotations(self, split_name: str, *, allow_several_classes: bool = False) -> list[Annotation]:
+        """Return the annotations of the selected classes, or raise a DatasetError for the first invalid file."""
+        errors = [fault for fault in self.read_labels(split_name).faults if fault.is_error]
+        if errors:
+            remainder = f" (`crowdtally dataset validate` lists all {len(errors)} errors)" if errors[1:] else ""
+            raise DatasetError(f"{errors[0]}{remainder}")
+        return self.select_classes(split_name, allow_several_classes=allow_several_classes)
+
+    def select_classes(self, split_name: str, *, allow_several_classes: bool = False) -> list[Annotation]:
+        annotations = self.read_labels(split_name).annotations
+        class_counts = self.count_classes([split_name])
+        if not self.classes:
+            if len(set(map(fold_class, class_counts))) > 1 and not (allow_several_classes or self.merges_classes):
+                raise UsageError(
+                    f"{self.path}: the labels have several classes: {describe_classes(class_counts)}; "
+                    "choose those to count with --class"
+                )
+            return annotations
+        selected = set(map(fold_class, self.classes))
+        if not selected <= set(map(fold_class, class_counts)):
+            # A split may lack a class that another has. Test labels are not opened for the sake of another split.
+            class_counts = self.count_classes(
+                [name for name in self.split_names if name != "test" or name == split_name]
+            )
+            if unknown := selected - set(map(fold_class, class_counts)):
+                known = f"the classes are {describe_classes(class_counts)}" if class_counts else "they have no classes"
+                raise UsageError(f"{self.path}: the labels have no class {min(unknown)!r}; {known}")
+        return [
+            annotation.select_points(np.array([fold_class(name) in selected for name in annotation.class_names]))
+            if annotation.class_names
+            else annotation
+            for annotation in annotations
+        ]
+
+    def read_split(self, split_name: str) -> list[Sample]:
+        """Return the samples of one split. No label file of the test split is opened for another split."""
+        annotations = self.read_annotations(split_name)
+        samples = [convert_to_sample(item, item.image_path) for item in annotations if item.image_path]
+        missing = [annotation for annotation in annotations if annotation.image_path is None]
+        if missing:
+            example = missing[0].image_name or missing[0].label_path.stem
+            cause = f"{len(missing):,} of the {len(annotations):,} labelled images were not found, such as {example!r}"
+            if not samples:
+                raise DatasetError(f"{self.path}: {cause}; put the images in or beside the labels' directory")
+            logger.warning("warning: %s, split %s: %s; they are skipped", self.path, split_name, cause)
+        if model_labelled_count := sum(annotation.is_model_labelled for annotation in annotations):
+            logger.warning(
+                "warning: %s: %d of %d images are marked as model-labelled; their labels are truth only once corrected",
+                self.path,
+                model_labelled_count,
+                len(annotations),
+            )
+        return samples
+
+    def rename(self, name: str, terms: str) -> "Dataset":
+        """Return this dataset as a known benchmark, all of whose labels are heads."""
+        return replace(self, name=name, terms=terms, merges_classes=True)
+
+
+def fold_class(class_name: str) -> str:
+    return class_name.strip().casefold()
+
+
+def describe_classes(class_counts: Counter[str]) -> str:
+    return ", ".join(f"{name!r} ({count:,})" for name, count in class_counts.most_common(30))
+
+
+def convert_to_sample(annotation: Annotation, image_path: Path) -> Sample:
+    box_sizes = annotation.box_sizes
+    head_sizes = None if box_sizes is None else np.sqrt(np.abs(box_sizes.prod(axis=1))).astype(np.float32)
+    return Sample(image_path, annotation.points.astype(np.float32), head_sizes)

@@ -1,0 +1,124 @@
+"""Scores a model on labelled samples, through the code that counts users' images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from crowdtally.datasets.sample import Sample
+from crowdtally.errors import DatasetError
+from crowdtally.evaluation.localization import count_matches, score_localization
+from crowdtally.inference.result import CountResult
+
+if TYPE_CHECKING:
+    from crowdtally.inference.counter import CrowdCounter
+
+MATCH_RADII = (4, 8)  # pixels of the original image
+COUNT_RANGES = ((0, 0), (1, 10), (11, 50), (51, 200), (201, 500), (501, 1000), (1001, 5000), (5001, None))
+
+
+@dataclass(frozen=True)
+class ImageScore:
+    image_path: Path
+    true_count: int
+    count: float
+    prediction_interval: tuple[float, float]
+    point_count: int
+    match_counts: dict[int, int]  # by radius
+
+    @property
+    def error(self) -> float:
+        return self.count - self.true_count
+
+    @property
+    def is_covered(self) -> bool:
+        return self.prediction_interval[0] <= self.true_count <= self.prediction_interval[1]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "image_path": str(self.image_path),
+            "true_count": self.true_count,
+            "count": self.count,
+            "error": self.error,
+            "interval_low": self.prediction_interval[0],
+            "interval_high": self.prediction_interval[1],
+            "point_count": self.point_count,
+        } | {f"matches_{radius}px": count for radius, count in self.match_counts.items()}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    name: str
+    rows: Sequence[ImageScore]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """mae, rmse, nae, bias, precision, recall and F1 per radius, and interval_coverage.
+
+        `nae` is absent if every image is empty, because it is then undefined.
+        """
+        errors = np.array([row.error for row in self.rows])
+        true_counts = np.array([row.true_count for row in self.rows])
+        metrics = {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}
+        if (is_occupied := true_counts > 0).any():
+            metrics["nae"] = float((np.abs(errors[is_occupied]) / true_counts[is_occupied]).mean())
+        metrics["bias"] = float(errors.mean())
+        point_count = sum(row.point_count for row in self.rows)
+        for radius in MATCH_RADII:
+            match_count = sum(row.match_counts[radius] for row in self.rows)
+            score = score_localization(match_count, point_count, int(true_counts.sum()))
+            metrics |= {f"{key}_{radius}px": value for key, value in score._asdict().items()}
+        return metrics | {"interval_coverage": sum(row.is_covered for row in self.rows) / len(self.rows)}
+
+    def select_worst(self, row_count: int) -> list[ImageScore]:
+        return sorted(self.rows, key=lambda row: -abs(row.error))[:row_count]
+
+    def group_by_count_range(self) -> list[Evaluation]:
+        """Return one evaluation for each range of true counts that has an image, named after the range."""
+        groups = []
+        for low, high in COUNT_RANGES:
+            if rows := [row for row in self.rows if low <= row.true_count and (high is None or row.true_count <= high)]:
+                groups.append(Evaluation(f"{low}+" if high is None else f"{low}-{high}" if high else "0", rows))
+        return groups
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the object that `evaluate --json` prints. An undefined `nae` is None."""
+        return {
+            "dataset": self.name,
+            "image_count": len(self.rows),
+            "mae": None,
+            "rmse": None,
+            "nae": None,
+        } | self.metrics
+
+
+def score_image(sample: Sample, result: CountResult) -> ImageScore:
+    return ImageScore(
+        sample.image_path,
+        len(sample.points),
+        result.count,
+        result.prediction_interval,
+        len(result.points),
+        {radius: count_matches(result.points, sample.points, radius) for radius in MATCH_RADII},
+    )
+
+
+def evaluate_samples(
+    counter: CrowdCounter,
+    samples: Sequence[Sample],
+    name: str,
+    *,
+    observe_results: Callable[[Iterable[CountResult]], Iterable[CountResult]] = iter,
+) -> Evaluation:
+    """Count and score every sample. An unreadable image raises, because a score of the others is not comparable.
+
+    `observe_results` passes the stream of results through, for example to show progress.
+    """
+    if not samples:
+        raise DatasetError(f"{name}: no labelled images to score")
+    results = observe_results(counter.count_images([sample.image_path for sample in samples]))
+    return Evaluation(name, [score_image(sample, result) for sample, result in zip(samples, results, strict=True)])
