@@ -12,8 +12,8 @@ from crowdtally.datasets.sample import Sample
 from crowdtally.training.domain_labels import DomainConfig, DomainSupervisor, assign_classes, build_correction_matrices
 
 
-def build_supervisor(classes, epoch_count=500, **settings):
-    return DomainSupervisor(DomainConfig(**settings), torch.tensor(classes), max(classes) + 1, epoch_count)
+def build_supervisor(indices, epoch_count=500, **settings):
+    return DomainSupervisor(DomainConfig(**settings), torch.tensor(indices), max(indices) + 1, epoch_count)
 
 
 def compute_loss(supervisor, probabilities, indices, counts=None, rare_probabilities=None):
