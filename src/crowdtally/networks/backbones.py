@@ -1,5 +1,6 @@
 """Feature extractors built from timm models."""
 
+import logging
 from typing import Any
 
 import timm
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from crowdtally.errors import UsageError
 
 FINEST_STRIDE = 4
+
+logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it warns about the classifier weights that are cut
 
 
 def create_timm_model(name: str, pretrained: bool, **options: Any) -> Any:

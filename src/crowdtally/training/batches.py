@@ -88,7 +88,9 @@ class BatchSource:
             decoded = dict(zip(uncached_indices, pool.map(self.decode_image, uncached_indices), strict=True))
         images = torch.zeros(len(plan.head_counts), height, width, 3, device=self.device)
         for patch in plan.patches:
-            self.render_patch(patch, (decoded if patch.image_index in decoded else self.cache)[patch.image_index], images)
+            self.render_patch(
+                patch, (decoded if patch.image_index in decoded else self.cache)[patch.image_index], images
+            )
         images = apply_photometric(images, plan.photometric, self.upload_array(plan.photometric))
         for index, (valid_width, valid_height) in enumerate(plan.valid_sizes.tolist()):
             if valid_height < height:

@@ -10,12 +10,15 @@ from crowdtally.networks.network import CrowdNetwork
 from crowdtally.settings import validate_settings
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.config_loading import merge_tables
+from crowdtally.training.data import TrainingSet, list_domain_names
 
 
 def copy_matching_weights(source: CrowdNetwork, network: CrowdNetwork, source_name: str) -> None:
     """Copy the tensors whose name and shape agree. The others, such as a resized classifier, stay as initialised."""
     state = network.state_dict()
-    matches = {name: value for name, value in source.state_dict().items() if name in state and value.shape == state[name].shape}
+    matches = {
+        name: value for name, value in source.state_dict().items() if name in state and value.shape == state[name].shape
+    }
     if any(name.startswith("backbone.") and name not in matches for name in state):
         raise UsageError(
             f"train.initial_model {source_name} has the backbone {source.config.backbone} at stride "
@@ -24,12 +27,18 @@ def copy_matching_weights(source: CrowdNetwork, network: CrowdNetwork, source_na
     network.load_state_dict(matches, strict=False)
 
 
-def initialize_network(config: TrainingConfig, domain_count: int, *, is_resumed: bool) -> CrowdNetwork:
+def initialize_network(
+    config: TrainingConfig, training_sets: list[TrainingSet], teacher: CrowdNetwork | None, *, is_resumed: bool
+) -> CrowdNetwork:
     """With an initial model, its network settings are the defaults of the config's [network] table."""
     train = config.train
     source = load_network(resolve_model_path(train.initial_model))[0] if train.initial_model else None
     settings = merge_tables(source.config.model_dump() if source else {}, config.network.model_dump(exclude_unset=True))
-    settings |= {"class_count": config.domains.get_logit_count(domain_count), "reslt": config.domains.reslt}
+    class_count = config.domains.get_logit_count(len(list_domain_names(training_sets)))
+    settings |= {"class_count": class_count, "reslt": config.domains.reslt}
+    has_boxes = any(sample.head_sizes is not None for entry in training_sets for sample in entry.train_samples)
+    if not has_boxes and not any(model.layout.has_head_size for model in (source, teacher) if model):
+        settings["head_size"] = False  # nothing would train it, and the scale selection would follow its noise
     network_config = validate_settings(NetworkConfig, settings, "network")
     torch.manual_seed(train.seed)
     network = CrowdNetwork(network_config, load_pretrained=network_config.pretrained and not (source or is_resumed))

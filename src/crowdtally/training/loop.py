@@ -62,7 +62,9 @@ class Trainer:
         uses_bfloat16 = precision == "bfloat16" or (precision == "auto" and has_native_bfloat16(fabric.device))
         self.objective = Objective(fabric.setup_module(self.student), teacher, supervisor, config.loss, uses_bfloat16)
         self.student.train()
-        self.batch_norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+        self.batch_norms = [
+            module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)
+        ]
         self.timings: defaultdict[str, list[float]] = defaultdict(list)
 
     def reduce_sum(self, tensor: Tensor) -> Tensor:

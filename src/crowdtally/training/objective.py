@@ -60,11 +60,15 @@ class Objective:
         """Return the teacher's maps as targets, and its features, both cut to the size of `images`."""
         (height, width), multiple = images.shape[2:], teacher.layout.size_multiple
         if height % multiple or width % multiple:
-            images = F.pad(images - teacher.pixel_mean, (0, -width % multiple, 0, -height % multiple)) + teacher.pixel_mean
+            images = (
+                F.pad(images - teacher.pixel_mean, (0, -width % multiple, 0, -height % multiple)) + teacher.pixel_mean
+            )
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.uses_bfloat16):
             output = teacher(images)
         maps = {
-            name: values[..., : height * values.shape[2] // images.shape[2], : width * values.shape[3] // images.shape[3]]
+            name: values[
+                ..., : height * values.shape[2] // images.shape[2], : width * values.shape[3] // images.shape[3]
+            ]
             for name, values in (output.maps | {"features": output.features}).items()
         }
         heatmap = maps["heatmap"].sigmoid() if "heatmap" in maps else None

@@ -63,7 +63,9 @@ class Schedule:
             self.time_progress = 1.0
         elif self.time_budget_seconds and not is_startup:
             remaining_seconds = self.time_budget_seconds - self.elapsed_seconds
-            self.time_progress += (1 - self.time_progress) * (elapsed_seconds - self.elapsed_seconds) / remaining_seconds
+            self.time_progress += (
+                (1 - self.time_progress) * (elapsed_seconds - self.elapsed_seconds) / remaining_seconds
+            )
         self.elapsed_seconds = elapsed_seconds
         self.progress = max(self.time_progress, self.step / self.step_limit if self.step_limit else 0.0)
 

@@ -40,7 +40,12 @@ def describe_config(config: TrainingConfig) -> dict[str, object]:
     """Return the config without the directories of this machine: a model file is made to be shared."""
     tables = config.model_dump(mode="json", exclude={"data_root", "network", "input"})
     paths = [(entry, "path") for entry in tables["datasets"]]
-    for table, key in [*paths, (tables["train"], "teacher"), (tables["train"], "initial_model"), (tables["domains"], "kmeans_model")]:
+    for table, key in [
+        *paths,
+        (tables["train"], "teacher"),
+        (tables["train"], "initial_model"),
+        (tables["domains"], "kmeans_model"),
+    ]:
         if table[key] and Path(table[key]).is_absolute():
             table[key] = Path(table[key]).name
     return tables
@@ -50,7 +55,9 @@ def build_card(
     config: TrainingConfig, network: CrowdNetwork, training_sets: list[TrainingSet], schedule: Schedule, hardware: str
 ) -> ModelCard:
     """A model inherits the terms of its initial weights and of its teacher."""
-    parents = [read_card(resolve_model_path(name)) for name in (config.train.initial_model, config.train.teacher) if name]
+    parents = [
+        read_card(resolve_model_path(name)) for name in (config.train.initial_model, config.train.teacher) if name
+    ]
     datasets = [
         TrainingDataset(name=entry.name, image_count=len(entry.train_samples), terms=entry.terms)
         for entry in training_sets
@@ -64,7 +71,7 @@ def build_card(
         network=network.config.model_dump(mode="json"),
         domain_names=list_domain_names(training_sets) if config.domains.classes == "dataset" else [],
         layout=network.layout,
-        input=config.input,
+        input=config.input if network.layout.has_head_size else config.input.model_copy(update={"auto_scale": None}),
         interval=DEFAULT_CALIBRATION,
         provenance=Provenance(
             datasets=[*datasets, *inherited.values()],

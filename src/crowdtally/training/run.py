@@ -49,7 +49,9 @@ def launch_fabric(config: TrainingConfig) -> Fabric:
     runtime = config.runtime
     uses_cuda = runtime.device == "cuda" or (runtime.device == "auto" and torch.cuda.is_available())
     if uses_cuda and torch.cuda.device_count() < runtime.process_count:
-        raise UsageError(f"the run needs {runtime.process_count} CUDA GPU(s), and {torch.cuda.device_count()} were found")
+        raise UsageError(
+            f"the run needs {runtime.process_count} CUDA GPU(s), and {torch.cuda.device_count()} were found"
+        )
     world_size = runtime.process_count * runtime.node_count
     if config.train.batch_size % world_size:
         raise UsageError(f"train.batch_size {config.train.batch_size} must be a multiple of the {world_size} processes")
@@ -79,7 +81,9 @@ def read_schedule(checkpoint_path: Path, identity: dict[str, Any]) -> Schedule:
     for tables in (stored_config, current_config := json.loads(json.dumps(identity["config"]))):
         for entry in tables["datasets"]:
             del entry["path"]  # data may move; its labels identify it
-    changed = [f"[{key}]" for key, value in current_config.items() if key not in RESUMABLE_KEYS and stored_config[key] != value]
+    changed = [
+        f"[{key}]" for key, value in current_config.items() if key not in RESUMABLE_KEYS and stored_config[key] != value
+    ]
     if metadata["training_labels"] != identity["training_labels"]:
         changed.append("training labels")
     if changed:
@@ -128,8 +132,8 @@ def train_model(
     elif model_path.exists():
         raise UsageError(f"{model_path} exists and has no checkpoint to resume: choose another --output")
 
-    network = initialize_network(config, len(list_domain_names(training_sets)), is_resumed=schedule.step > 0)
     teacher = load_network(resolve_model_path(config.train.teacher))[0] if config.train.teacher else None
+    network = initialize_network(config, training_sets, teacher, is_resumed=schedule.step > 0)
     supervisor = build_supervisor(config, training_sets, schedule)
     fabric = launch_fabric(config)
     trainer = Trainer(fabric, config, network, teacher, supervisor, schedule, output_directory)
@@ -150,7 +154,9 @@ def train_model(
     with write_atomically(model_path) as path:
         export_model(trainer.average.network, build_card(config, network, training_sets, schedule, hardware), path)
         validation_sets = select_evenly(validation_sets, config.runtime.max_validation_images)
-        quantization_sets = {entry.name: entry.train_samples for entry in training_sets} if config.runtime.quantize else None
+        quantization_sets = (
+            {entry.name: entry.train_samples for entry in training_sets} if config.runtime.quantize else None
+        )
         card = calibrate_model(path, validation_sets, device, quantization_sets)
     summary = {"step_count": schedule.step, "training_seconds": schedule.elapsed_seconds, "hardware": hardware}
     summary |= summarize_timings(trainer.timings) | {"scores": card.scores}

@@ -1,0 +1,79 @@
+"""Calibrates a model file's prediction interval on validation images, and records its scores in the card."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from crowdtally.datasets.sample import Sample
+from crowdtally.evaluation.evaluate import Evaluation, evaluate_samples, score_image
+from crowdtally.inference.counter import CrowdCounter
+from crowdtally.inference.interval import compute_interval, fit_interval
+from crowdtally.models.card import ModelCard
+from crowdtally.models.model_file import read_card
+from crowdtally.training.export import replace_card
+
+QUANTIZATION_IMAGE_COUNT = 64
+CARD_METRICS = ("mae", "rmse", "nae", "f1_4px", "f1_8px", "interval_coverage")
+
+SampleSets = dict[str, list[Sample]]  # by dataset name
+
+
+def select_evenly(sample_sets: SampleSets, max_count: int) -> SampleSets:
+    """Return at most `max_count` evenly spaced samples of each dataset."""
+    selected = {}
+    for name, samples in sample_sets.items():
+        count = min(max_count, len(samples))
+        selected[name] = [samples[index * len(samples) // count] for index in range(count)]
+    return selected
+
+
+def get_card_scores(evaluation: Evaluation) -> dict[str, float]:
+    metrics = evaluation.metrics
+    return {"image_count": len(evaluation.rows)} | {
+        key: round(metrics[key], 4) for key in CARD_METRICS if key in metrics
+    }
+
+
+def score_model(path: Path, validation_sets: SampleSets, device: str) -> dict[str, dict[str, float]]:
+    counter = CrowdCounter(path, device=device)
+    return {
+        f"{name} val": get_card_scores(evaluate_samples(counter, samples, name))
+        for name, samples in validation_sets.items()
+    }
+
+
+def calibrate_model(
+    path: Path, validation_sets: SampleSets, device: str, quantization_sets: SampleSets | None = None
+) -> ModelCard:
+    """Rewrite the model at `path` with its interval and scores. With `quantization_sets`, it first becomes int8."""
+    if quantization_sets:
+        from crowdtally.training.quantization import quantize_model
+
+        selected = select_evenly(quantization_sets, max(1, QUANTIZATION_IMAGE_COUNT // len(quantization_sets)))
+        quantize_model(path, [sample.image_path for samples in selected.values() for sample in samples], path)
+    if not validation_sets:
+        return read_card(path)
+    counter = CrowdCounter(path, device=device)
+    names, samples = zip(*((name, sample) for name, group in validation_sets.items() for sample in group), strict=True)
+    results = list(counter.count_images(sample.image_path for sample in samples))
+    interval = fit_interval(
+        results,
+        [len(sample.points) for sample in samples],
+        groups=names,
+        description=f"validation images of {', '.join(validation_sets)}",
+    )
+    rows = [
+        replace(
+            score_image(sample, result),
+            prediction_interval=compute_interval(interval, result.count, result.point_scores),
+        )
+        for sample, result in zip(samples, results, strict=True)
+    ]
+    scores = {
+        f"{name} val": get_card_scores(
+            Evaluation(name, [row for row, key in zip(rows, names, strict=True) if key == name])
+        )
+        for name in validation_sets
+    }
+    card = counter.card.model_copy(update={"interval": interval, "scores": scores})
+    replace_card(path, card)
+    return card
