@@ -1,1 +1,1 @@
-"""Zones, the ground plane and alerts."""
+"""Scenes: zones, the ground plane and alerts."""

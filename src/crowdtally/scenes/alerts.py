@@ -1,0 +1,89 @@
+"""Alerts: a threshold held for a duration, with hysteresis."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from crowdtally.scenes.measurement import SceneResult
+from crowdtally.scenes.schema import Alert, Metric, Scene
+
+type Event = dict[str, Any]
+
+TIMESTAMP_TOLERANCE = 1e-6
+
+
+@dataclass
+class AlertState:
+    """The state of one threshold. `zone_name` is None for the whole frame."""
+
+    zone_name: str | None
+    metric: Metric
+    threshold: float
+    settings: Alert
+    is_active: bool = False
+    pending_since: float | None = None  # the first of the consecutive samples that call for the other state
+
+    def update_value(self, timestamp: float, value: float) -> Event | None:
+        """Return an event if this sample raises or clears the alert."""
+        duration = self.settings.duration_seconds
+        if self.is_active and self.settings.clear_duration_seconds is not None:
+            duration = self.settings.clear_duration_seconds
+        should_change = (
+            value < self.threshold * self.settings.clear_ratio if self.is_active else value >= self.threshold
+        )
+        if not should_change:
+            self.pending_since = None
+            return None
+        if self.pending_since is None:
+            self.pending_since = timestamp
+        if timestamp - self.pending_since < duration - TIMESTAMP_TOLERANCE:
+            return None
+        since, self.pending_since, self.is_active = self.pending_since, None, not self.is_active
+        return {
+            "type": "alert_raised" if self.is_active else "alert_cleared",
+            "zone": self.zone_name,
+            "metric": self.metric,
+            "value": value,
+            "threshold": self.threshold,
+            "since_timestamp": since,
+        }
+
+    def record_gap(self) -> None:
+        """A gap restarts the wait to clear. The wait to raise continues, so a flaky camera cannot suppress an alert."""
+        if self.is_active:
+            self.pending_since = None
+
+
+class AlertTracker:
+    """Every alert of one scene."""
+
+    def __init__(self, scene: Scene) -> None:
+        owners: Iterable[tuple[str | None, tuple[Alert, ...]]] = [
+            (None, scene.alert),
+            *((zone.name, zone.alert) for zone in scene.zones),
+        ]
+        self.states = [
+            AlertState(zone_name, metric, threshold, alert)
+            for zone_name, alerts in owners
+            for alert in alerts
+            for metric, threshold in alert.thresholds.items()
+        ]
+
+    def update_alerts(self, timestamp: float, measurement: SceneResult) -> list[Event]:
+        events = []
+        for state in self.states:
+            owner = measurement.result if state.zone_name is None else measurement.zones[state.zone_name]
+            if event := state.update_value(timestamp, getattr(owner, state.metric)):
+                events.append(event)
+        return events
+
+    def record_gap(self) -> None:
+        for state in self.states:
+            state.record_gap()
+
+    def list_active_alerts(self) -> list[dict[str, Any]]:
+        return [
+            {"zone": state.zone_name, "metric": state.metric, "threshold": state.threshold}
+            for state in self.states
+            if state.is_active
+        ]

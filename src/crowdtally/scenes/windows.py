@@ -1,0 +1,64 @@
+"""Local density: people per square metre in circular windows on the ground."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from crowdtally.scenes.projection import FloatArray, PlaneProjection
+
+BINS_PER_RADIUS = 5
+MIN_RELATIVE_AREA = 0.9  # of the largest overlapping window
+
+
+@dataclass(frozen=True, eq=False)
+class GroundWindows:
+    """One window for each ground bin that holds the centre of a density cell.
+
+    A window's density is the people in its cells over the ground area of the same cells, so a uniform crowd
+    measures the same at every distance. Where a cell is larger than a window, the window is that cell.
+    """
+
+    cell_bins: NDArray[np.intp]  # the bin of each cell
+    membership: Any  # sparse (windows, bins)
+    areas: FloatArray  # square metres
+    centers: FloatArray  # metres
+    peak_candidates: NDArray[np.intp]  # the windows that the zone's boundary truncates no more than it must
+
+    def compute_densities(self, cell_counts: FloatArray) -> FloatArray:
+        """Return people per square metre in each window."""
+        return np.asarray(self.membership @ np.bincount(self.cell_bins, cell_counts, len(self.areas)) / self.areas)
+
+
+def measure_cells(
+    cell_indices: NDArray[np.intp], x_edges: FloatArray, y_edges: FloatArray, heads: PlaneProjection
+) -> tuple[FloatArray, FloatArray]:
+    """Return the ground position and ground area of the cells at flat `cell_indices`; NaN at the horizon."""
+    rows, columns = np.divmod(cell_indices, len(x_edges) - 1)
+    corners = [
+        heads.map_to_world(np.column_stack([x_edges[columns + column_offset], y_edges[rows + row_offset]]))
+        for column_offset, row_offset in ((0, 0), (1, 0), (1, 1), (0, 1))
+    ]
+    first, second = corners[2] - corners[0], corners[3] - corners[1]
+    return np.mean(corners, axis=0), np.abs(first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]) / 2
+
+
+def build_windows(positions: FloatArray, cell_areas: FloatArray, window_area: float) -> GroundWindows:
+    """`cell_areas` are the positive parts of the cells' ground areas that lie within the zone."""
+    radius = np.sqrt(window_area / np.pi)
+    bin_coordinates = np.floor(positions * BINS_PER_RADIUS / radius)
+    _, cell_bins = np.unique(bin_coordinates[:, 0] + 1j * bin_coordinates[:, 1], return_inverse=True)
+    bin_areas = np.bincount(cell_bins, cell_areas)
+    centers = np.column_stack([np.bincount(cell_bins, cell_areas * values) / bin_areas for values in positions.T])
+    tree = KDTree(centers)
+    pairs = tree.sparse_distance_matrix(tree, radius, output_type="ndarray")
+    membership = csr_array((np.ones(len(pairs)), (pairs["i"], pairs["j"])), shape=(len(centers), len(centers)))
+    areas = membership @ bin_areas
+    largest_nearby = np.maximum.reduceat(areas[membership.indices], membership.indptr[:-1])
+    is_candidate = areas >= np.maximum(
+        MIN_RELATIVE_AREA * np.minimum(largest_nearby, window_area), min(window_area / 4, areas.max())
+    )
+    return GroundWindows(cell_bins, membership, areas, centers, np.flatnonzero(is_candidate))
