@@ -150,8 +150,10 @@ def fit_camera_pose(
         elif max(fit.height / camera_height, camera_height / fit.height) > DISAGREEMENT_HEIGHT_RATIO:
             warnings.append(
                 f"camera_height_m is {camera_height:g}, which disagrees with the {fit.height:.1f} m that the control "
-                f"points imply; using {fit.height:.1f} m: check both"
+                "points imply; using the lower, which gives the higher density. Check both, and add [lens] for a "
+                "cropped or distorted image"
             )
+            fit = min(fit, constrained_fit, key=lambda other: other.height)
     if fit.height <= head_height:
         raise SceneError(
             f"ground_plane: the control points put the camera at {fit.height:.1f} m, not above head_height_m "

@@ -28,7 +28,7 @@ def parse_scene(text: str, source: str = "scene") -> Scene:
 
 
 def build_scene(values: Mapping[str, Any], source: str = "scene") -> Scene:
-    """Validate parsed TOML or JSON, such as `scene.model_dump(mode="json")`. Raises a UsageError that names `source`."""
+    """Validate parsed TOML or JSON, such as `scene.model_dump(mode="json")`. Errors name `source`."""
     version = values.get("version")
     if isinstance(version, int) and version > SCENE_VERSION:
         raise UsageError(f"{source}: version {version} needs a newer crowdtally; this one reads {SCENE_VERSION}")

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from crowdtally.scenes.projection import FloatArray, PlaneProjection
 
 BINS_PER_RADIUS = 5
+EDGE_WIDTH_M = 0.8  # a window's weight falls from 1 to 0 across this, so a person on its edge counts in part
 MIN_RELATIVE_AREA = 0.9  # of the largest overlapping window
 
 
@@ -48,14 +49,15 @@ def measure_cells(
 
 def build_windows(positions: FloatArray, cell_areas: FloatArray, window_area: float) -> GroundWindows:
     """`cell_areas` are the positive parts of the cells' ground areas that lie within the zone."""
-    radius = np.sqrt(window_area / np.pi)
+    radius = np.sqrt(window_area / np.pi - EDGE_WIDTH_M**2 / 12)  # the weights integrate to window_area
     bin_coordinates = np.floor(positions * BINS_PER_RADIUS / radius)
     _, cell_bins = np.unique(bin_coordinates[:, 0] + 1j * bin_coordinates[:, 1], return_inverse=True)
     bin_areas = np.bincount(cell_bins, cell_areas)
     centers = np.column_stack([np.bincount(cell_bins, cell_areas * values) / bin_areas for values in positions.T])
     tree = KDTree(centers)
-    pairs = tree.sparse_distance_matrix(tree, radius, output_type="ndarray")
-    membership = csr_array((np.ones(len(pairs)), (pairs["i"], pairs["j"])), shape=(len(centers), len(centers)))
+    pairs = tree.sparse_distance_matrix(tree, radius + EDGE_WIDTH_M / 2, output_type="ndarray")
+    weights = np.minimum(0.5 + (radius - pairs["v"]) / EDGE_WIDTH_M, 1)
+    membership = csr_array((weights, (pairs["i"], pairs["j"])), shape=(len(centers), len(centers)))
     areas = membership @ bin_areas
     largest_nearby = np.maximum.reduceat(areas[membership.indices], membership.indptr[:-1])
     is_candidate = areas >= np.maximum(
