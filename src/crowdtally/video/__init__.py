@@ -1,1 +1,1 @@
-"""Frame sources and the monitor."""
+"""Video: frame sources and the monitor."""

@@ -1,0 +1,80 @@
+"""Camera settings, and the file that lists several cameras."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from crowdtally.errors import UsageError
+from crowdtally.scenes.scene import load_scene
+from crowdtally.scenes.schema import Name, Scene, reject_duplicate_names
+from crowdtally.settings import Settings, read_toml, validate_settings
+from crowdtally.video.sources import STREAM_SCHEMES, get_scheme, is_file, redact_source
+
+MAX_CAMERA_COUNT = 256
+
+
+class Camera(Settings):
+    model_config = Settings.model_config | {"hide_input_in_errors": True}
+
+    name: Name
+    source: SecretStr  # a path, a URL or a webcam
+    scene: Scene = Field(default_factory=Scene)
+    sample_interval_seconds: float = Field(default=1.0, ge=0, le=86_400)  # 0: every frame
+    timeout_seconds: float = Field(default=5.0, ge=0.1, le=3600)  # a live source with no frame for this long is lost
+    freeze_timeout_seconds: float | None = Field(default=None, ge=0)  # None: 10 if live, else off; 0: off
+    startup_timeout_seconds: float | None = Field(default=None, ge=0)  # None: wait for the first frame indefinitely
+    trend_window_seconds: float = Field(default=30.0, gt=0, le=3600)
+
+    @property
+    def display_source(self) -> str:
+        return redact_source(self.source.get_secret_value())
+
+    @property
+    def description(self) -> str:
+        return self.display_source if self.name in self.display_source else f"{self.name} ({self.display_source})"
+
+    @field_validator("source")
+    @classmethod
+    def validate_source(cls, source: SecretStr) -> SecretStr:
+        if not source.get_secret_value().strip():
+            raise ValueError("must not be empty")
+        if (scheme := get_scheme(source.get_secret_value())) and scheme not in STREAM_SCHEMES:
+            raise ValueError(f"the URL scheme {scheme!r} is not one of {', '.join(STREAM_SCHEMES)}")
+        return source
+
+
+class CameraFile(Settings):
+    model_config = Camera.model_config
+
+    version: Literal[1] = 1
+    cameras: list[Camera] = Field(min_length=1, max_length=MAX_CAMERA_COUNT)
+
+    @model_validator(mode="after")
+    def validate_names(self) -> Self:
+        reject_duplicate_names((camera.name for camera in self.cameras), "cameras")
+        return self
+
+
+def resolve_paths(table: dict[str, Any], directory: Path) -> dict[str, Any]:
+    """Load the scene of one `[[cameras]]` table. Relative paths start at `directory`."""
+    resolved = dict(table)
+    source = table.get("source")
+    if isinstance(source, int):
+        resolved["source"] = f"webcam:{source}"
+    elif isinstance(source, str) and (source := source.strip()):
+        resolved["source"] = str(directory / source) if is_file(source) else source
+    if isinstance(table.get("scene"), str):
+        resolved["scene"] = load_scene(directory / table["scene"])
+    return resolved
+
+
+def load_cameras(path: str | Path, defaults: dict[str, Any] | None = None) -> list[Camera]:
+    """Read a camera file. `defaults` gives the keys that a camera's table omits. Raises a UsageError."""
+    path = Path(path)
+    values = read_toml(path)
+    tables = values.get("cameras")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise UsageError(f"{path}: expected [[cameras]] tables, each with a name and a source")
+    values["cameras"] = [(defaults or {}) | resolve_paths(table, path.parent) for table in tables]
+    return validate_settings(CameraFile, values, str(path)).cameras
