@@ -49,7 +49,7 @@ def create_noise(size: int, device: torch.device) -> Tensor:
 
 @cache
 def create_jpeg_transforms(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the matrices from an RGB block to its YCbCr DCT coefficients, each divided by its relative step, and back."""
+    """Return the matrices from an RGB block to YCbCr DCT coefficients, over their relative steps, and back."""
     basis = dct(np.eye(JPEG_BLOCK), axis=0, norm="ortho")
     frequency_sums = np.add.outer(np.arange(JPEG_BLOCK), np.arange(JPEG_BLOCK)).ravel()
     steps = np.outer(1 + 0.6 * frequency_sums, [1, 2, 2]).reshape(-1, 1)
