@@ -1,0 +1,10 @@
+"""A count in words, as the command line and the overlay's caption give it."""
+
+
+def format_count(count: float, subject: str) -> str:
+    """Return, for example, `1,243 people`. `subject` is the card's plural noun."""
+    return "1 person" if (round(count), subject) == (1, "people") else f"{count:,.0f} {subject}"
+
+
+def format_interval(low: float, high: float) -> str:
+    return f"90% interval: {low:,.0f} to {high:,.0f}"
