@@ -1,6 +1,5 @@
 """Alerts: a threshold held for a duration, with hysteresis."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,24 +57,18 @@ class AlertTracker:
     """Every alert of one scene."""
 
     def __init__(self, scene: Scene) -> None:
-        owners: Iterable[tuple[str | None, tuple[Alert, ...]]] = [
-            (None, scene.alert),
-            *((zone.name, zone.alert) for zone in scene.zones),
-        ]
         self.states = [
             AlertState(zone_name, metric, threshold, alert)
-            for zone_name, alerts in owners
-            for alert in alerts
+            for zone_name, alert in scene.list_alerts()
             for metric, threshold in alert.thresholds.items()
         ]
 
     def update_alerts(self, timestamp: float, measurement: SceneResult) -> list[Event]:
-        events = []
-        for state in self.states:
-            owner = measurement.result if state.zone_name is None else measurement.zones[state.zone_name]
-            if event := state.update_value(timestamp, getattr(owner, state.metric)):
-                events.append(event)
-        return events
+        return [
+            event
+            for state in self.states
+            if (event := state.update_value(timestamp, measurement.get_metric(state.zone_name, state.metric)))
+        ]
 
     def record_gap(self) -> None:
         for state in self.states:

@@ -12,7 +12,7 @@ from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
 from crowdtally.scenes.projection import FloatArray
-from crowdtally.scenes.schema import Scene
+from crowdtally.scenes.schema import Metric, Scene
 from crowdtally.scenes.weights import SceneWeights, ZoneWeights, compute_weights
 
 
@@ -50,6 +50,10 @@ class SceneResult:
     zones: dict[str, ZoneResult]
     geometry: SceneGeometry
     ground_density_map: NDArray[np.float32]  # people per square metre at each density cell; NaN outside the zones
+
+    def get_metric(self, zone_name: str | None, metric: Metric) -> float:
+        """Return one of `Scene.list_metrics`, for a zone or, if `zone_name` is None, for the whole frame."""
+        return float(getattr(self.result if zone_name is None else self.zones[zone_name], metric))
 
     def to_dict(self, *, include_points: bool = True) -> dict[str, Any]:
         """Return the object that `count --json --scene` prints."""

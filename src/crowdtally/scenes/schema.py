@@ -180,6 +180,11 @@ class Scene(Settings):
             return METRICS
         return METRICS[:1] if zone is None or zone.area_m2 is None else METRICS[:2]
 
+    def list_alerts(self) -> list[tuple[str | None, Alert]]:
+        """Return each alert with its zone's name, or None if it is on the whole frame."""
+        zone_alerts = [(zone.name, alert) for zone in self.zones for alert in zone.alert]
+        return [*((None, alert) for alert in self.alert), *zone_alerts]
+
     @model_validator(mode="after")
     def validate_consistency(self) -> Self:
         reject_duplicate_names((zone.name for zone in self.zones), "zones")

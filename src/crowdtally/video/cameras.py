@@ -1,5 +1,6 @@
 """Camera settings, and the file that lists several cameras."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +13,7 @@ from crowdtally.settings import Settings, read_toml, validate_settings
 from crowdtally.video.sources import STREAM_SCHEMES, get_scheme, is_file, redact_source
 
 MAX_CAMERA_COUNT = 256
+STARTUP_TIMEOUT_SECONDS = 10.0  # for a source on the command line, where a URL that never connects is likely mistyped
 
 
 class Camera(Settings):
@@ -78,3 +80,20 @@ def load_cameras(path: str | Path, defaults: dict[str, Any] | None = None) -> li
         raise UsageError(f"{path}: expected [[cameras]] tables, each with a name and a source")
     values["cameras"] = [(defaults or {}) | resolve_paths(table, path.parent) for table in tables]
     return validate_settings(CameraFile, values, str(path)).cameras
+
+
+def collect_cameras(sources: Sequence[str], cameras_path: Path | None, defaults: dict[str, Any]) -> list[Camera]:
+    """Return the cameras of a command line, where a source that ends in `.toml` is a camera file."""
+    cameras = load_cameras(cameras_path, defaults) if cameras_path else []
+    for source in sources:
+        if is_file(source) and source.lower().endswith(".toml"):
+            cameras += load_cameras(source, defaults)
+            continue
+        name = redact_source(source)
+        name = (Path(name).name if is_file(source) else name.rpartition("://")[2]).strip()
+        name = "".join(filter(str.isprintable, name))[:90] or "camera"
+        if any(camera.name == name for camera in cameras):
+            name += f"-{len(cameras) + 1}"
+        values = defaults | {"name": name, "source": source, "startup_timeout_seconds": STARTUP_TIMEOUT_SECONDS}
+        cameras.append(validate_settings(Camera, values, redact_source(source)))
+    return validate_settings(CameraFile, {"cameras": cameras}, "the command line").cameras

@@ -11,7 +11,7 @@ from crowdtally.scenes.measurement import SceneResult
 
 type Status = Literal["ok", "lost", "frozen", "blank"]
 
-METRIC_UNITS = {"count": "people", "people_per_m2": "people per m2", "peak_people_per_m2": "people per m2 at the peak"}
+METRIC_UNITS = {"count": "people", "people_per_m2": "people per m2", "peak_people_per_m2": "people per m2 locally"}
 
 
 @dataclass(frozen=True, eq=False)

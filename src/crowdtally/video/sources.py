@@ -44,7 +44,7 @@ def redact_source(source: str) -> str:
         is_ambiguous = "@" in match["rest"] or not HOST_PATTERN.fullmatch(host)  # a password with an unescaped `/`
         return f"{match['scheme']}://{'***' if is_ambiguous else host}"
     is_mistyped_url = re.search(r":.*@|[?&;]\w+=", source) and not Path(source).exists()
-    return "*** (not shown: it may hold a password)" if is_mistyped_url else source
+    return "***" if is_mistyped_url else source
 
 
 def resolve_webcam(source: str) -> tuple[str, str]:
@@ -81,7 +81,8 @@ def open_container(source: str, timeout_seconds: float) -> InputContainer:
         location, input_format = resolve_webcam(source)
         options = {"framerate": "30"} if input_format == "avfoundation" else {}
     else:
-        location, options = Path(source), {"protocol_whitelist": "file"}  # a playlist file must not open connections
+        # A playlist file must not open connections. Generated timestamps are out of order in an AVI with B-frames.
+        location, options = Path(source), {"protocol_whitelist": "file", "fflags": "-genpts"}
     try:
         container = av.open(location, "r", format=input_format, container_options=options, timeout=timeout)
     except (av.FFmpegError, OSError, ValueError) as error:

@@ -1,16 +1,15 @@
 """Draw a scene on an overlay: zones, their figures, ignored areas and people per square metre."""
 
-from functools import lru_cache
-from importlib.util import find_spec
-from pathlib import Path
-
 import numpy as np
 import shapely
-from PIL import Image, ImageDraw, ImageFont
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
 
 from crowdtally.scenes.measurement import SceneResult, ZoneResult
+from crowdtally.visualization.fonts import load_font
 
 type Box = tuple[float, float, float, float]
+type Color = tuple[int, int, int, int]
 
 # A fixed scale in people per square metre, so that a colour means the same in every frame.
 DENSITY_LEVELS = (0, 1, 2, 3, 4, 5, 6)
@@ -21,15 +20,7 @@ DENSITY_OPACITY = (30, 100, 115, 125, 135, 145, 155)
 LABEL_BACKGROUND = (0, 0, 0, 190)
 
 
-@lru_cache(maxsize=16)
-def load_font(size: int) -> ImageFont.FreeTypeFont:
-    """Return matplotlib's DejaVu Sans, which covers more scripts than Pillow's font, without importing matplotlib."""
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
-
-
-def colorize_densities(densities: np.typing.ArrayLike) -> Image.Image:
+def colorize_densities(densities: ArrayLike) -> Image.Image:
     """Return an RGBA image that is transparent where `densities` is NaN."""
     values = np.asarray(densities)
     channels = [np.interp(np.nan_to_num(values), DENSITY_LEVELS, ramp) for ramp in (*DENSITY_COLORS.T, DENSITY_OPACITY)]
@@ -59,12 +50,12 @@ class SceneCanvas:
         self.line_width = max(1, self.font_size // 8)
         self.label_boxes: list[Box] = []
 
-    def draw_outline(self, vertices: np.typing.ArrayLike, color: str = "white") -> None:
+    def draw_outline(self, vertices: ArrayLike, color: str = "white") -> None:
         points = (np.asarray(vertices) * self.scale).tolist()
         for fill, width in (("black", self.line_width + 2), (color, self.line_width)):
             self.draw.line([*points, points[0]], fill=fill, width=width)
 
-    def draw_label(self, text: str, x: float, bottom: float) -> None:
+    def draw_label(self, text: str, x: float, bottom: float, background: Color = LABEL_BACKGROUND) -> None:
         """Centre `text` on `x` above `bottom`, moved to lie within the image and clear of earlier labels."""
         padding = self.font_size // 3
         _, _, text_width, text_height = self.draw.multiline_textbbox((0, 0), text, font=self.font)
@@ -80,7 +71,7 @@ class SceneCanvas:
         ]
         top = min(free_tops, key=lambda value: abs(value - preferred_top), default=preferred_top)
         self.label_boxes.append((left, top, left + width, top + height))
-        self.draw.rectangle(self.label_boxes[-1], fill=LABEL_BACKGROUND)
+        self.draw.rectangle(self.label_boxes[-1], fill=background)
         self.draw.multiline_text((left + padding, top + padding), text, fill="white", font=self.font)
 
     def draw_legend(self) -> None:
