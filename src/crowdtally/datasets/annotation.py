@@ -1,18 +1,28 @@
 """The labels of one image, as a file states them, and the faults found while reading."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import compress
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from crowdtally.errors import DatasetError
+
+MODEL_MARK = "model-labelled"
+
 type FloatArray = NDArray[np.float64]
 
 
+class UnrecognizedFileError(DatasetError):
+    """A file is in no label format. Datasets hold such files, so this is not always an error."""
+
+
 class Fault(NamedTuple):
-    """A problem with one file. An error stops training and evaluation; a warning does not."""
+    """A problem with one file. An error in reading stops training and evaluation; a warning does not."""
 
     path: Path
     cause: str
@@ -27,28 +37,34 @@ class Annotation:
     label_path: Path
     points: FloatArray  # (N, 2): x, y
     image_name: str | None = None  # None: the image has the stem of label_path
-    box_sizes: FloatArray | None = None  # (N, 2): width, height
+    box_sizes: FloatArray | None = None  # (N, 2): width and height; NaN where the label is a point
     class_names: tuple[str, ...] | None = None  # (N,); None: the format has no classes
     image_size: tuple[int, int] | None = None  # width and height, as the label file declares them
     is_normalized: bool = False  # points and box_sizes are fractions of the image size
+    has_optional_boxes: bool = False  # boxes are labels only if the dataset has no points
+    image_directory: str = ""  # where the label file says that image_name is, relative to the label file
+    embedded_image: str | None = None  # base64
     image_path: Path | None = None  # None: not found, or not yet resolved
     split_name: str | None = None
-    is_model_labelled: bool = False
+    is_model_labelled: bool = False  # the points are a model's, and nobody has changed them
     is_video_frame: bool = False
     warnings: tuple[str, ...] = ()
+
+    @property
+    def display_name(self) -> str:
+        return PurePosixPath(self.image_name).name if self.image_name else self.label_path.stem
 
     def select_points(self, mask: NDArray[np.bool_]) -> Self:
         return replace(
             self,
             points=self.points[mask],
             box_sizes=None if self.box_sizes is None else self.box_sizes[mask],
-            class_names=self.class_names
-            and tuple(name for name, keep in zip(self.class_names, mask, strict=True) if keep),
+            class_names=self.class_names and tuple(compress(self.class_names, mask)),
         )
 
 
 class LabelFile(NamedTuple):
-    format_name: str
+    format_name: str  # empty for an empty file, which fits several formats
     annotations: list[Annotation]
 
 
@@ -65,13 +81,40 @@ def convert_box(left: float, top: float, right: float, bottom: float, class_name
     return Instance((left + right) / 2, (top + bottom) / 2, class_name, (abs(right - left), abs(bottom - top)))
 
 
-def build_annotation(label_path: Path, instances: Sequence[Instance], **fields: Any) -> Annotation:
-    """Return the annotation of `instances`. `fields` are further fields of Annotation."""
-    box_sizes = [instance.box_size for instance in instances]
+def compute_model_mark(points: FloatArray) -> str:
+    """Return MODEL_MARK with a checksum of `points`, so that any correction invalidates the mark.
+
+    The checksum ignores point order, and the rounding that labelling tools apply to multiples of 0.1.
+    """
+    rows = sorted(np.rint(np.nan_to_num(points).clip(-1e12, 1e12) * 10).astype(np.int64).tolist())
+    return f"{MODEL_MARK} {zlib.crc32(np.array(rows, dtype='<i8').tobytes()):08x}"
+
+
+def has_valid_mark(points: FloatArray, marks: Iterable[object]) -> bool:
+    model_marks = {mark.lower() for mark in marks if isinstance(mark, str) and mark.lower().startswith(MODEL_MARK)}
+    return bool(model_marks) and compute_model_mark(points) in model_marks
+
+
+def build_annotation(
+    label_path: Path, instances: Sequence[Instance], marks: Iterable[object] = (), **fields: Any
+) -> Annotation:
+    """Return the annotation of `instances`. `marks` may hold a model mark; `fields` are fields of Annotation."""
+    points = np.array([instance[:2] for instance in instances], dtype=np.float64).reshape(-1, 2)
+    box_sizes = None
+    if any(instance.box_size for instance in instances):
+        box_sizes = np.array([instance.box_size or (np.nan, np.nan) for instance in instances], dtype=np.float64)
+    pixel_points = points * (fields.get("image_size") or 1) if fields.get("is_normalized") else points
     return Annotation(
         label_path,
-        np.array([instance[:2] for instance in instances], dtype=np.float64).reshape(-1, 2),
-        box_sizes=np.array(box_sizes, dtype=np.float64) if box_sizes and all(box_sizes) else None,
-        class_names=tuple(instance.class_name for instance in instances),
+        points,
+        box_sizes=box_sizes,
+        class_names=tuple(str(instance.class_name) for instance in instances),
+        is_model_labelled=has_valid_mark(pixel_points, marks),
         **fields,
     )
+
+
+def parse_image_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Return a declared image size, or None where a side is absent or zero."""
+    size = round(float(width or 0)), round(float(height or 0))
+    return size if min(size) > 0 else None

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from crowdtally.datasets.sample import Sample
 from crowdtally.errors import DatasetError, UsageError
 
 SPLIT_ORDER = ("all", "train", "val", "test")
+NO_LABELS_CAUSE = "there are no labels: the export holds no point or box on any image"
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class Dataset:
     terms: str = ""  # the credit and the terms of a known benchmark
     classes: Sequence[str] = ()  # the label classes to count; empty: the only class
     merges_classes: bool = False  # every class is the same subject, so none has to be selected
+    requires_points: bool = False  # a tool's export lists every image, so one without any point was never labelled
+    _warnings: set[str] = field(default_factory=set, init=False, repr=False)
     _labels_by_split: dict[str, SplitLabels] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -67,11 +70,13 @@ class Dataset:
     def select_classes(self, split_name: str, *, allow_several_classes: bool = False) -> list[Annotation]:
         annotations = self.read_labels(split_name).annotations
         class_counts = self.count_classes([split_name])
+        if list(map(fold_class, self.classes)) == ["all"] and "all" not in class_counts:
+            return annotations
         if not self.classes:
             if len(set(map(fold_class, class_counts))) > 1 and not (allow_several_classes or self.merges_classes):
                 raise UsageError(
                     f"{self.path}: the labels have several classes: {describe_classes(class_counts)}; "
-                    "choose those to count with --class"
+                    "choose those to count with --class NAME, or --class all"
                 )
             return annotations
         selected = set(map(fold_class, self.classes))
@@ -93,26 +98,38 @@ class Dataset:
     def read_split(self, split_name: str) -> list[Sample]:
         """Return the samples of one split. No label file of the test split is opened for another split."""
         annotations = self.read_annotations(split_name)
+        if self.requires_points and not any(len(item.points) for item in self.read_labels(split_name).annotations):
+            other_names = [name for name in self.split_names if name not in (split_name, "test")]
+            if not self.count_classes(other_names):
+                raise DatasetError(f"{self.path}: {NO_LABELS_CAUSE}")
+        annotations = self.skip_uncorrected(annotations)
         samples = [convert_to_sample(item, item.image_path) for item in annotations if item.image_path]
         missing = [annotation for annotation in annotations if annotation.image_path is None]
         if missing:
-            example = missing[0].image_name or missing[0].label_path.stem
-            cause = f"{len(missing):,} of the {len(annotations):,} labelled images were not found, such as {example!r}"
+            cause = (
+                f"{len(missing):,} of the {len(annotations):,} labelled images were not found, "
+                f"such as {missing[0].display_name!r}"
+            )
             if not samples:
                 raise DatasetError(f"{self.path}: {cause}; put the images in or beside the labels' directory")
-            logger.warning("warning: %s, split %s: %s; they are skipped", self.path, split_name, cause)
-        if model_labelled_count := sum(annotation.is_model_labelled for annotation in annotations):
-            logger.warning(
-                "warning: %s: %d of %d images are marked as model-labelled; their labels are truth only once corrected",
-                self.path,
-                model_labelled_count,
-                len(annotations),
-            )
+            self.warn_once(f"{cause}; they are skipped")
         return samples
 
-    def rename(self, name: str, terms: str) -> "Dataset":
-        """Return this dataset as a known benchmark, all of whose labels are heads."""
-        return replace(self, name=name, terms=terms, merges_classes=True)
+    def skip_uncorrected(self, annotations: list[Annotation]) -> list[Annotation]:
+        """Once a person has labelled any image, images that still hold a model's points count as unlabelled."""
+        corrected = [annotation for annotation in annotations if not annotation.is_model_labelled]
+        if len(corrected) == len(annotations):
+            return annotations
+        if corrected:
+            self.warn_once(f"skipped {len(annotations) - len(corrected):,} model-labelled images that nobody corrected")
+        else:
+            self.warn_once("every label is model-labelled and uncorrected: a score measures agreement, not accuracy")
+        return corrected or annotations
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning("warning: %s: %s", self.path, message)
 
 
 def fold_class(class_name: str) -> str:
@@ -125,5 +142,7 @@ def describe_classes(class_counts: Counter[str]) -> str:
 
 def convert_to_sample(annotation: Annotation, image_path: Path) -> Sample:
     box_sizes = annotation.box_sizes
-    head_sizes = None if box_sizes is None else np.sqrt(np.abs(box_sizes.prod(axis=1))).astype(np.float32)
+    head_sizes = None
+    if box_sizes is not None and np.isfinite(box_sizes).all():
+        head_sizes = np.sqrt(np.abs(box_sizes.prod(axis=1))).astype(np.float32)
     return Sample(image_path, annotation.points.astype(np.float32), head_sizes)

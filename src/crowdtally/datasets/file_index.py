@@ -5,13 +5,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from crowdtally.datasets.annotation import Annotation
 from crowdtally.errors import DatasetError
 from crowdtally.inference.decoding import IMAGE_SUFFIXES
 
 MAX_FILE_COUNT = 2_000_000
 SPLIT_PATTERN = re.compile(r"(?:obj_)?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:data|set|images|\d{4}))?")
+IMAGE_DIRECTORY_PATTERN = re.compile(r"(?:.*[-_ ]|jpeg)?(?:image|img|photo|frame|picture)s?(?:[-_ ].*)?", re.IGNORECASE)
 # Label Studio's upload prefix, and the affixes of the benchmarks' label files.
 STEM_AFFIX_PATTERN = re.compile(r"^(?:[0-9a-f]{8}-|gt_)|_ann$")
 
@@ -41,6 +44,12 @@ def is_image_path(path: Path | PurePosixPath) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def normalize_path(path: Path) -> Path:
+    """Remove `..` components: textually, unless a symbolic link makes that a different file."""
+    short_path = Path(os.path.normpath(path))
+    return short_path if short_path == path or short_path.resolve() == path.resolve() else path.resolve()
+
+
 def normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -51,47 +60,83 @@ def detect_split(names: Iterable[str]) -> str | None:
     return matches[-1] if matches else None
 
 
+def walk_nearby_files(label_directory: Path) -> Iterator[Path]:
+    """Yield the files beside `label_directory`, and those in the sibling directories that are named like images."""
+    parent = label_directory.resolve().parent
+    yield from walk_files(parent, max_depth=0)
+    for name in next(os.walk(parent), (None, [], None))[1]:
+        if IMAGE_DIRECTORY_PATTERN.fullmatch(name) or SPLIT_PATTERN.fullmatch(name.lower()):
+            yield from walk_files(parent / name)
+
+
 def count_common_prefix(first: Sequence[str], second: Sequence[str]) -> int:
     return len(os.path.commonprefix([tuple(first), tuple(second)]))  # noqa: RUF071
 
 
 class ImageIndex:
-    """Finds an image by name, whatever its suffix, its letter case or the directory it was labelled in."""
+    """Finds an image by name, whatever its suffix, its letter case or the directory it was labelled in.
 
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self.paths = [path for path in paths if is_image_path(path)]
-        self._paths_by_stem: dict[str, list[Path]] = defaultdict(list)
-        self._paths_by_directory_and_stem: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    `paths` is consumed on first use. `fallback_paths` is searched only if `paths` holds no image.
+    """
+
+    def __init__(self, paths: Iterable[Path], fallback_paths: Iterable[Path] = ()) -> None:
+        self._sources = (paths, fallback_paths)
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return next((found for source in self._sources if (found := list(filter(is_image_path, source)))), [])
+
+    @cached_property
+    def _paths_by_key(self) -> dict[str, list[Path]]:
+        """Maps `stem` and `directory/stem`. The second keeps lookup fast where frame names repeat in every sequence."""
+        paths_by_key = defaultdict(list)
         for path in self.paths:
             stem = normalize_name(path.stem)
-            self._paths_by_stem[stem].append(path)
-            self._paths_by_directory_and_stem[path.parent.name, stem].append(path)
+            paths_by_key[stem].append(path)
+            paths_by_key[f"{path.parent.name}/{stem}"].append(path)
+        return paths_by_key
 
-    def find_candidates(self, stem: str) -> list[Path]:
+    def find_candidates(self, stem: str, directory_name: str = "") -> list[Path]:
         stem = normalize_name(stem)
-        return self._paths_by_stem.get(stem) or self._paths_by_stem.get(STEM_AFFIX_PATTERN.sub("", stem), [])
+        keys = (f"{directory_name}/{stem}", stem, STEM_AFFIX_PATTERN.sub("", stem))
+        return next((self._paths_by_key[key] for key in keys if key in self._paths_by_key), [])
 
-    def find_image(self, label_path: Path, image_name: str | None) -> Path | None:
+    def locate_image(self, annotation: Annotation) -> Path | None:
+        """Return the file at the path that `annotation` states, else the best match by name."""
+        label_path, image_name = annotation.label_path, annotation.image_name
+        if image_name:
+            relative_path = Path(annotation.image_directory, image_name.replace("\\", "/"))
+            path = label_path.parent / relative_path
+            if is_image_path(path) and path.is_file():
+                return normalize_path(path)
+        return self.find_image(label_path, image_name, annotation.split_name)
+
+    def find_image(self, label_path: Path, image_name: str | None, split_name: str | None = None) -> Path | None:
         """Return the image that `image_name` names, or, without one, the image with the stem of `label_path`."""
         name = PurePosixPath((image_name or label_path.as_posix()).replace("\\", "/"))
         stem = name.stem if image_name is None or is_image_path(name) else name.name
-        # Frame names repeat in every sequence: the directory narrows the search, which keeps it linear.
-        candidates = self._paths_by_directory_and_stem.get((name.parent.name, normalize_name(stem)))
-        candidates = candidates or self.find_candidates(stem)
-        split_name = detect_split(name.parts[-3:-1])
-        if split_name:  # names restart in each split, so another split's image is a different image
-            candidates = [path for path in candidates if detect_split(path.parts[-3:-1]) in (split_name, None)]
+        candidates = self.find_candidates(stem, name.parent.name)
+        if image_name is None and is_image_path(PurePosixPath(stem)):  # such as photo.jpg.txt
+            candidates = candidates or self.find_candidates(PurePosixPath(stem).stem, name.parent.name)
+        if split_name := split_name or detect_split(name.parts[-3:-1]):
+            # Names restart in each split, so an image in the directory of another split is a different image.
+            candidates = [
+                path
+                for path in candidates
+                if detect_split(path.parts[count_common_prefix(path.parts, label_path.parts) : -1])
+                in (split_name, None)
+            ]
         if len(candidates) < 2:
             return candidates[0] if candidates else None
 
         def rank_candidate(path: Path) -> tuple[int, ...]:
             return (
                 count_common_prefix(path.parts[-2::-1], name.parts[-2::-1]),
-                path.name == name.name,
                 count_common_prefix(path.parts, label_path.parts[:-1]),
+                path.name == name.name,
                 path.parent == label_path.parent,
-                path.parent.name.lower() in ("images", "jpegimages"),
                 path.stem == stem,
+                IMAGE_DIRECTORY_PATTERN.fullmatch(path.parent.name) is not None,
             )
 
         best, second = sorted(candidates, key=rank_candidate, reverse=True)[:2]

@@ -1,41 +1,99 @@
 """Joins annotations to their images and collects the faults of a split."""
 
+import base64
+import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, Fault
+from crowdtally.datasets.annotation import Annotation, Fault, UnrecognizedFileError
+from crowdtally.datasets.archives import create_temporary_directory
+from crowdtally.datasets.bodies import discard_optional_boxes, relocate_body_boxes
 from crowdtally.datasets.dataset import SplitLabels
 from crowdtally.datasets.file_index import ImageIndex
-from crowdtally.errors import CrowdtallyError, DatasetError
-from crowdtally.inference.decoding import read_image_size
+from crowdtally.errors import CrowdtallyError, DatasetError, ImageError
+from crowdtally.inference.decoding import AXIS_SWAPPING_ORIENTATIONS, ImageReader
 
 MAX_LABEL_FILE_BYTES = 2**30
 MAX_COORDINATE = 1e9
+ASPECT_RATIO_TOLERANCE = 0.02
+POINT_TOLERANCE = 0.01  # pixels: two formats of the same labels differ by less
 # What a parser raises on a file whose syntax or structure is not that of its format.
-STRUCTURE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, ParseError)
+STRUCTURE_ERRORS = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(RecursionError, ParseError, csv.Error),
+)
 
 
 def parse_safely[T](path: Path, parse_file: Callable[[Path], T]) -> T | Fault:
-    """Return `parse_file(path)`, or the fault that prevented it."""
+    """Return `parse_file(path)`, or the fault that prevented it: a warning for a file in no label format."""
     try:
+        if not path.is_file():
+            return Fault(path, "the file is missing, or is not a regular file")
         if path.stat().st_size > MAX_LABEL_FILE_BYTES:
             return Fault(path, f"the file exceeds the limit of {MAX_LABEL_FILE_BYTES:,} bytes for a label file")
         return parse_file(path)
     except DatasetError as error:
-        return Fault(path, str(error))
+        return Fault(path, str(error), is_error=not isinstance(error, UnrecognizedFileError))
     except OSError as error:
         return Fault(path, error.strerror or str(error))
-    except UnicodeDecodeError:
-        return Fault(path, "the file is not UTF-8 text; save it as UTF-8")
     except KeyError as error:
         return Fault(path, f"the required field {error} is missing")
     except STRUCTURE_ERRORS as error:
         return Fault(path, f"invalid {path.suffix[1:].upper()} labels: {error}")
+
+
+def extract_embedded_image(annotation: Annotation) -> Path | None:
+    if not annotation.embedded_image:
+        return None
+    suffix = PureWindowsPath(annotation.image_name or "").suffix or ".png"
+    image_path = create_temporary_directory() / f"{annotation.label_path.stem}{suffix}"
+    image_path.write_bytes(base64.b64decode(annotation.embedded_image))
+    return image_path
+
+
+def scale_annotation(annotation: Annotation, factors: Sequence[float]) -> Annotation:
+    box_sizes = None if annotation.box_sizes is None else annotation.box_sizes * factors
+    return replace(annotation, points=annotation.points * factors, box_sizes=box_sizes, is_normalized=False)
+
+
+def rotate_upright(annotation: Annotation, size: tuple[int, int], orientation: int) -> Annotation:
+    """Convert labels of the stored pixels to the upright frame of `size`, for EXIF orientations 5 to 8."""
+    points = annotation.points[:, ::-1]
+    points = np.where([orientation in (6, 7), orientation in (7, 8)], np.subtract(size, points), points)
+    box_sizes = None if annotation.box_sizes is None else annotation.box_sizes[:, ::-1]
+    return replace(annotation, points=points, box_sizes=box_sizes)
+
+
+def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
+    """Return `annotation` in pixels of the upright image, which may differ from the size that its file declares."""
+    try:
+        with ImageReader(image_path) as reader:
+            size, orientation = reader.size, reader.orientation
+    except ImageError:
+        if annotation.is_normalized:
+            raise
+        return annotation  # whatever decodes the image reports it
+    declared_size = annotation.image_size or size
+    if annotation.is_normalized:
+        annotation = scale_annotation(annotation, declared_size)
+    if declared_size == size:
+        return replace(annotation, image_size=size)
+    factors = size[0] / declared_size[0], size[1] / declared_size[1]
+    difference = (
+        f"{image_path.name} is {size[0]} x {size[1]}, but was labelled at {declared_size[0]} x {declared_size[1]}"
+    )
+    if declared_size == size[::-1] and orientation in AXIS_SWAPPING_ORIENTATIONS:
+        annotation, warning = rotate_upright(annotation, size, orientation), "the labels follow its EXIF rotation"
+    elif abs(factors[0] / factors[1] - 1) <= ASPECT_RATIO_TOLERANCE:
+        annotation, warning = scale_annotation(annotation, factors), "the labels are scaled to it"
+    else:
+        raise DatasetError(f"{difference}: it is another image, or was cropped or rotated since")
+    return replace(annotation, image_size=size, warnings=(*annotation.warnings, f"{difference}; {warning}"))
 
 
 def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation:
@@ -43,45 +101,55 @@ def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation
     if not (np.abs(annotation.points) < MAX_COORDINATE).all():
         subject = f" of {annotation.image_name}" if annotation.image_name else ""
         raise DatasetError(f"a point{subject} has a coordinate that is NaN, infinite or over {MAX_COORDINATE:,.0f}")
-    image_path = annotation.image_path or images.find_image(annotation.label_path, annotation.image_name)
-    annotation = replace(annotation, image_path=image_path)
-    if not annotation.is_normalized:
-        return annotation
-    image_size = read_image_size(image_path) if image_path else annotation.image_size
-    if image_size is None:
-        return annotation
-    return replace(
-        annotation,
-        points=annotation.points * image_size,
-        box_sizes=None if annotation.box_sizes is None else annotation.box_sizes * image_size,
-        image_size=annotation.image_size or image_size,
-        is_normalized=False,
+    image_path = annotation.image_path or images.locate_image(annotation) or extract_embedded_image(annotation)
+    annotation = replace(annotation, image_path=image_path, embedded_image=None)
+    if image_path and (annotation.is_normalized or annotation.image_size):
+        return fit_to_image(annotation, image_path)
+    if annotation.is_normalized and annotation.image_size:
+        return scale_annotation(annotation, annotation.image_size)
+    return annotation
+
+
+def resolve_item(item: Annotation | Fault, images: ImageIndex) -> Annotation | Fault:
+    if isinstance(item, Fault):
+        return item
+    try:
+        return resolve_annotation(item, images)
+    except CrowdtallyError as error:
+        return Fault(item.label_path, str(error))
+    except (OSError, *STRUCTURE_ERRORS) as error:
+        return Fault(item.label_path, f"invalid image reference: {error}")
+
+
+def have_same_points(first: Annotation, second: Annotation) -> bool:
+    return first.points.shape == second.points.shape and np.allclose(
+        np.sort(first.points, axis=0), np.sort(second.points, axis=0), rtol=0, atol=POINT_TOLERANCE
     )
 
 
-def resolve_split(items: Iterable[Annotation | Fault], images: ImageIndex) -> SplitLabels:
+def merge_items(items: Iterable[Annotation | Fault]) -> SplitLabels:
+    """Return one annotation per image, in order. A person's labels replace a model's; other conflicts are errors."""
     annotations: dict[object, Annotation] = {}
     faults = []
     for item in items:
         if isinstance(item, Fault):
             faults.append(item)
             continue
-        try:
-            annotation = resolve_annotation(item, images)
-        except CrowdtallyError as error:
-            faults.append(Fault(item.label_path, str(error)))
-            continue
-        key = annotation.image_path or (annotation.label_path, annotation.image_name)
-        previous = annotations.setdefault(key, annotation)
-        if previous is annotation or np.array_equal(previous.points, annotation.points):
-            continue
-        if previous.is_model_labelled and not annotation.is_model_labelled:
-            annotations[key] = annotation
-        elif previous.is_model_labelled == annotation.is_model_labelled:
-            image = annotation.image_path or annotation.image_name
-            cause = f"{image} already has different labels in {previous.label_path}; keep one set of labels"
-            faults.append(Fault(annotation.label_path, cause))
+        key = item.image_path or (item.label_path, item.image_name)
+        previous = annotations.setdefault(key, item)
+        if previous.is_model_labelled and not item.is_model_labelled:
+            annotations[key] = item
+        elif previous is not item and not item.is_model_labelled and not have_same_points(previous, item):
+            cause = (
+                f"the labels of {item.image_path or item.image_name} are ambiguous: {previous.label_path} has "
+                f"different ones for {previous.display_name}; keep one set, or give the path of one label file"
+            )
+            faults.append(Fault(item.label_path, cause))
     return SplitLabels(sort_annotations(list(annotations.values())), faults)
+
+
+def interpret_boxes(labels: SplitLabels) -> SplitLabels:
+    return labels._replace(annotations=relocate_body_boxes(discard_optional_boxes(labels.annotations)))
 
 
 def sort_annotations(annotations: Sequence[Annotation]) -> list[Annotation]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, FloatArray, LabelFile
+from crowdtally.datasets.annotation import Annotation, FloatArray, LabelFile, UnrecognizedFileError
 from crowdtally.errors import DatasetError
 
 MATLAB_POINT_KEYS = ("annPoints", "loc", "location", "points")
@@ -18,7 +18,7 @@ def convert_points(values: Any) -> FloatArray:
         return np.empty((0, 2))
     points = np.atleast_2d(points)
     if points.ndim != 2 or points.shape[1] not in (2, 3):
-        raise DatasetError(f"expected an N x 2 or N x 3 array of points, found shape {points.shape}")
+        raise UnrecognizedFileError(f"expected an N x 2 or N x 3 array of points, found shape {points.shape}")
     return points[:, :2]
 
 
@@ -39,7 +39,7 @@ def read_matlab(path: Path) -> LabelFile:
     variables = variables.get("image_info", variables)
     key = next((key for key in MATLAB_POINT_KEYS if key in variables), None)
     if key is None:
-        raise DatasetError(f"none of the variables image_info, {', '.join(MATLAB_POINT_KEYS)} is present")
+        raise UnrecognizedFileError(f"none of the variables image_info, {', '.join(MATLAB_POINT_KEYS)} is present")
     return LabelFile("MATLAB", [Annotation(path, convert_points(variables[key]))])
 
 

@@ -1,20 +1,64 @@
 """Selects the parser of a label file from its suffix and its content."""
 
+import json
 from pathlib import Path
 from xml.etree import ElementTree
 
-from crowdtally.datasets.annotation import LabelFile
+from crowdtally.datasets.annotation import LabelFile, UnrecognizedFileError
 from crowdtally.datasets.readers.arrays import read_matlab, read_numpy
+from crowdtally.datasets.readers.coco import read_coco
+from crowdtally.datasets.readers.cvat import read_cvat
+from crowdtally.datasets.readers.label_studio import read_label_studio
+from crowdtally.datasets.readers.labelme import read_labelme
+from crowdtally.datasets.readers.point_lists import read_dotdotgoose, read_point_list
 from crowdtally.datasets.readers.text import read_text
+from crowdtally.datasets.readers.via import read_via
 from crowdtally.datasets.readers.voc import read_voc
+from crowdtally.datasets.readers.yolo import YoloSettings
+
+TOOL_FORMATS = ("CVAT", "LabelMe", "Label Studio", "VIA", "COCO", "DotDotGoose")
 
 
-def read_xml(path: Path) -> LabelFile | None:
-    return read_voc(path, ElementTree.parse(path).getroot())
+def read_xml(path: Path) -> LabelFile:
+    root = ElementTree.parse(path).getroot()  # expat loads no external entity and limits entity expansion
+    if root.tag == "annotations":
+        return read_cvat(path, root)
+    if root.tag == "annotation":
+        return read_voc(path, root)
+    raise UnrecognizedFileError(f"the root element <{root.tag}> is neither CVAT's nor Pascal VOC's")
 
 
-READERS = {".mat": read_matlab, ".npy": read_numpy, ".txt": read_text, ".xml": read_xml}
+def read_json(path: Path) -> LabelFile:
+    content = path.read_bytes()
+    document = json.loads(content) if content.strip() else []
+    if isinstance(document, list):
+        first_keys = {key.lower() for key in document[0]} if document and isinstance(document[0], dict) else None
+        if first_keys and first_keys & {"data", "annotator"}:
+            return read_label_studio(path, document)
+        if first_keys is None or {"x", "y"} <= first_keys:
+            if first_keys and first_keys & {"image", "filename", "file"}:
+                raise UnrecognizedFileError("a JSON list of rows that name images is not supported; save it as CSV")
+            return read_point_list(path, {"points": document})
+    elif isinstance(document, dict):
+        first_value = next(iter(document.values()), None)
+        if "shapes" in document:
+            return read_labelme(path, document)
+        if {"images", "annotations"} <= document.keys():
+            return read_coco(path, document)
+        if "_via_img_metadata" in document or (isinstance(first_value, dict) and "regions" in first_value):
+            return read_via(path, document)
+        if "data" in document and "annotations" in document:
+            return read_label_studio(path, [document])
+        if "points" in document:
+            return (read_dotdotgoose if isinstance(document["points"], dict) else read_point_list)(path, document)
+    raise UnrecognizedFileError("the JSON is not LabelMe, Label Studio, VIA, COCO, DotDotGoose or a list of `points`")
 
 
-def read_label_file(path: Path) -> LabelFile | None:
-    return READERS[path.suffix.lower()](path)
+READERS = {".mat": read_matlab, ".npy": read_numpy, ".xml": read_xml, ".json": read_json, ".pnt": read_json}
+LABEL_SUFFIXES = (".csv", ".tsv", ".txt", *READERS)
+
+
+def read_label_file(path: Path, yolo_settings: YoloSettings | None = None) -> LabelFile:
+    """Parse one file. Errors do not name the file: `resolution.parse_safely` does."""
+    reader = READERS.get(path.suffix.lower())
+    return reader(path) if reader else read_text(path, yolo_settings or YoloSettings())

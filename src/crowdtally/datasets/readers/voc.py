@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from crowdtally.datasets.annotation import LabelFile, build_annotation, convert_box
+from crowdtally.datasets.annotation import LabelFile, build_annotation, convert_box, parse_image_size
 
 
 def read_voc(path: Path, root: Element) -> LabelFile:
@@ -12,6 +12,5 @@ def read_voc(path: Path, root: Element) -> LabelFile:
         corners = {child.tag: child.text or "" for box in element.findall("bndbox") for child in box}
         left, top, right, bottom = (float(corners[key]) for key in ("xmin", "ymin", "xmax", "ymax"))
         instances.append(convert_box(left, top, right, bottom, element.findtext("name", "").strip()))
-    width, height = (int(float(root.findtext(f"size/{key}") or 0)) for key in ("width", "height"))
-    image_size = (width, height) if width and height else None
+    image_size = parse_image_size(root.findtext("size/width"), root.findtext("size/height"))
     return LabelFile("Pascal VOC", [build_annotation(path, instances, image_size=image_size)])
