@@ -16,6 +16,11 @@ def escape_cell[T](value: T) -> T | str:
     return value
 
 
+def escape_path(path: str | None) -> str | None:
+    """Prefix `./` in place of an apostrophe, so that the cell is still a path to the same file."""
+    return path if escape_cell(path) == path else f"./{path}"
+
+
 def build_header(zone_names: Iterable[str] = ()) -> list[str]:
     zone_columns = (f"{name}.{column}" for name in zone_names for column in ZONE_COLUMNS)
     return [escape_cell(column) for column in (*IMAGE_COLUMNS, *zone_columns)]
@@ -34,6 +39,7 @@ def build_row(record: Mapping[str, Any], zone_names: Iterable[str] = ()) -> list
     """Return the cells under `build_header` for the `to_dict()` of a CountResult, a SceneResult or a CountFailure."""
     model, zones = record.get("model", {}), record.get("zones", {})
     text = {
+        "image_path": escape_path(record.get("image_path")),
         "model": model.get("name"),
         "model_hash": model.get("hash"),
         "warnings": "; ".join(record.get("warnings", ())),

@@ -1,0 +1,134 @@
+"""`crowdtally count`."""
+
+import io
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, ScaleOption
+from crowdtally.cli.progress import track_progress
+from crowdtally.errors import UsageError
+from crowdtally.visualization.formatting import format_count, format_interval
+
+CSV_PANEL, FILES_PANEL, RESOURCES_PANEL = "CSV", "Output files", "Resources"
+
+
+def escape_text(text: str) -> str:
+    """Escape control characters and undecodable bytes of file names, which a terminal would interpret or reject."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_message(text: str) -> None:
+    print(escape_text(text), file=sys.stderr)
+
+
+def format_figures(figures: dict[str, Any], subject: str) -> str:
+    """Return one line for the record of an image, or for one of its zones."""
+    text = f"{format_count(figures['count'], subject)} ({format_interval(*figures['prediction_interval'])})"
+    if figures.get("people_per_m2") is not None:
+        text += f", {figures['people_per_m2']:.2f} per m2"
+    if figures.get("peak_people_per_m2") is not None:
+        text += f", peak {figures['peak_people_per_m2']:.1f} per m2"
+    return text
+
+
+def format_record(record: dict[str, Any], *, include_path: bool) -> str:
+    prefix = f"{record['image_path']}: " if include_path else ""
+    lines = [prefix + format_figures(record, record["subject"])]
+    lines += [f"  {name}: {format_figures(zone, record['subject'])}" for name, zone in record.get("zones", {}).items()]
+    return "\n".join(map(escape_text, lines))
+
+
+def run_count(
+    paths: Annotated[list[Path], typer.Argument(help="Images, and directories to search.", readable=False)],
+    as_json: JsonOption = False,
+    scene: Annotated[Path | None, typer.Option(help="A scene file, whose zones are measured.")] = None,
+    model: ModelOption = "fast",
+    scale: ScaleOption = None,
+    csv: Annotated[
+        Path | None,
+        typer.Option(help="Write one row per image; `-` is stdout. A rerun resumes.", rich_help_panel=CSV_PANEL),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an existing CSV file.", rich_help_panel=CSV_PANEL)
+    ] = False,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Count failed and changed images again.", rich_help_panel=CSV_PANEL)
+    ] = False,
+    overlay_directory: Annotated[
+        Path | None, typer.Option("--overlay-dir", help="Save each photo with its count.", rich_help_panel=FILES_PANEL)
+    ] = None,
+    overlay_style: Annotated[
+        Literal["points", "heatmap"], typer.Option(help="What an overlay shows.", rich_help_panel=FILES_PANEL)
+    ] = "points",
+    blur_heads: Annotated[
+        bool, typer.Option("--blur-heads", help="Obscure the heads in overlays.", rich_help_panel=FILES_PANEL)
+    ] = False,
+    density_directory: Annotated[
+        Path | None, typer.Option("--density-dir", help="Save density maps as .npy.", rich_help_panel=FILES_PANEL)
+    ] = None,
+    device: DeviceOption = "cpu",
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="Default: one per core.", rich_help_panel=RESOURCES_PANEL)
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run on Ray: `auto` or HOST:PORT.", rich_help_panel=RESOURCES_PANEL),
+    ] = None,
+) -> None:
+    """Count the people in photos."""
+    from crowdtally.batch.jobs import BatchSettings
+    from crowdtally.batch.run import STDOUT_PATHS, BatchRun
+
+    if overlay_directory is None and (blur_heads or overlay_style != "points"):
+        raise UsageError("--blur-heads and --overlay-style apply to overlays: add --overlay-dir DIRECTORY")
+    if (overwrite or refresh) and csv is None:
+        raise UsageError("--overwrite and --refresh apply to a CSV file: add --csv PATH")
+    if as_json and csv in STDOUT_PATHS:
+        raise UsageError(f"--json and --csv {csv} both write to stdout: choose one")
+    loaded_scene = None
+    if scene:
+        from crowdtally.scenes.scene import load_scene
+
+        loaded_scene = load_scene(scene)
+    settings = BatchSettings(
+        model=model,
+        device=device,
+        scale=scale,
+        scene=loaded_scene,
+        overlay_directory=overlay_directory,
+        overlay_style=overlay_style,
+        blur_heads=blur_heads,
+        density_directory=density_directory,
+        include_points=as_json,
+    )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be outside the terminal's encoding
+    failure_count = 0
+    with BatchRun(paths, settings, thread_count=threads, cluster_address=cluster) as run:
+        if csv:
+            run.open_csv(csv, other_inputs=[scene] if scene else [], overwrite=overwrite, refresh=refresh)
+        if run.kept_row_count:
+            print_message(f"{csv}: resuming; rows kept: {run.kept_row_count:,} (--overwrite starts again)")
+        for error in run.kept_errors:
+            failure_count += 1
+            print_message(f"error: {error} (in an earlier run; --refresh retries it)")
+        for record in track_progress(run.iterate_records(), "Counting", run.count_pending_images):
+            if as_json:
+                print(json.dumps(record), flush=True)
+            elif "error" not in record and csv not in STDOUT_PATHS:
+                include_path = len(paths) > 1 or record["image_path"] != str(paths[0])
+                print(format_record(record, include_path=include_path), flush=True)
+            for warning in record.get("warnings", ()):
+                print_message(f"warning: {record['image_path']}: {warning}")
+            if "error" in record:
+                failure_count += 1
+                print_message(f"error: {record['error']}")
+    for directory in run.source.empty_directories:
+        failure_count += 1
+        print_message(f"error: {directory}: no images in this directory (hidden files and overlays are skipped)")
+    if failure_count:
+        raise typer.Exit(1)
