@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from crowdtally.batch.discovery import has_image_suffix, is_overlay_name
 from crowdtally.datasets.annotation import Annotation
 from crowdtally.errors import DatasetError
-from crowdtally.inference.decoding import IMAGE_SUFFIXES
 
 MAX_FILE_COUNT = 2_000_000
 SPLIT_PATTERN = re.compile(r"(?:obj_)?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:data|set|images|\d{4}))?")
@@ -41,7 +41,7 @@ def walk_files(directory: Path, max_depth: int | None = None) -> Iterator[Path]:
 
 
 def is_image_path(path: Path | PurePosixPath) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return has_image_suffix(path.name) and not is_overlay_name(path.name)
 
 
 def normalize_path(path: Path) -> Path:

@@ -47,12 +47,10 @@ def parse_safely[T](path: Path, parse_file: Callable[[Path], T]) -> T | Fault:
         return Fault(path, f"invalid {path.suffix[1:].upper()} labels: {error}")
 
 
-def extract_embedded_image(annotation: Annotation) -> Path | None:
-    if not annotation.embedded_image:
-        return None
+def extract_embedded_image(annotation: Annotation, encoded_image: str) -> Path:
     suffix = PureWindowsPath(annotation.image_name or "").suffix or ".png"
     image_path = create_temporary_directory() / f"{annotation.label_path.stem}{suffix}"
-    image_path.write_bytes(base64.b64decode(annotation.embedded_image))
+    image_path.write_bytes(base64.b64decode(encoded_image))
     return image_path
 
 
@@ -101,8 +99,12 @@ def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation
     if not (np.abs(annotation.points) < MAX_COORDINATE).all():
         subject = f" of {annotation.image_name}" if annotation.image_name else ""
         raise DatasetError(f"a point{subject} has a coordinate that is NaN, infinite or over {MAX_COORDINATE:,.0f}")
-    image_path = annotation.image_path or images.locate_image(annotation) or extract_embedded_image(annotation)
-    annotation = replace(annotation, image_path=image_path, embedded_image=None)
+    image_path = annotation.image_path or images.locate_image(annotation)
+    if image_path is None and annotation.embedded_image:
+        image_path = extract_embedded_image(annotation, annotation.embedded_image)
+    else:
+        annotation = replace(annotation, embedded_image=None)
+    annotation = replace(annotation, image_path=image_path)
     if image_path and (annotation.is_normalized or annotation.image_size):
         return fit_to_image(annotation, image_path)
     if annotation.is_normalized and annotation.image_size:

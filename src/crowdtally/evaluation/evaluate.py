@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from crowdtally.datasets.count_ranges import name_count_range
 from crowdtally.datasets.sample import Sample
 from crowdtally.errors import DatasetError
 from crowdtally.evaluation.localization import count_matches, score_localization
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from crowdtally.inference.counter import CrowdCounter
 
 MATCH_RADII = (4, 8)  # pixels of the original image
-COUNT_RANGES = ((0, 0), (1, 10), (11, 50), (51, 200), (201, 500), (501, 1000), (1001, 5000), (5001, None))
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,9 @@ class Evaluation:
 
     def group_by_count_range(self) -> list[Evaluation]:
         """Return one evaluation for each range of true counts that has an image, named after the range."""
-        groups = []
-        for low, high in COUNT_RANGES:
-            if rows := [row for row in self.rows if low <= row.true_count and (high is None or row.true_count <= high)]:
-                groups.append(Evaluation(f"{low}+" if high is None else f"{low}-{high}" if high else "0", rows))
-        return groups
+        rows = sorted(self.rows, key=lambda row: row.true_count)
+        groups = groupby(rows, key=lambda row: name_count_range(row.true_count))
+        return [Evaluation(name, list(group)) for name, group in groups]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `evaluate --json` prints. An undefined `nae` is None."""

@@ -1,0 +1,149 @@
+"""`crowdtally evaluate`."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from crowdtally.cli.options import ClassesOption, DeviceOption, JsonOption, ModelOption, ScaleOption
+from crowdtally.cli.progress import track_progress
+from crowdtally.errors import CrowdtallyError, UsageError
+
+if TYPE_CHECKING:
+    from crowdtally.datasets.dataset import Dataset
+    from crowdtally.datasets.sample import Sample
+    from crowdtally.evaluation.evaluate import Evaluation
+    from crowdtally.inference.counter import CrowdCounter
+
+WORST_PANEL_COUNT = 6
+
+
+def expand_dataset_path(path: Path, classes: list[str] | None) -> list[Dataset]:
+    """Load `path`. A directory of benchmarks, such as ShanghaiTech's two parts, gives each of them."""
+    from crowdtally.datasets.loading import SeveralDatasetsError, load_dataset
+
+    try:
+        return [load_dataset(path, classes=classes)]
+    except SeveralDatasetsError as error:
+        if error.has_other_images or not all(item.is_dir() and item != path for item in error.dataset_paths):
+            raise
+        return [load_dataset(item, classes=classes) for item in error.dataset_paths]
+
+
+def write_plots(
+    evaluation: Evaluation, samples: Sequence[Sample], counter: CrowdCounter, title: str, output_directory: Path
+) -> None:
+    from crowdtally.visualization.dataset_plots import Panel, plot_contact_sheet
+    from crowdtally.visualization.evaluation_plots import plot_counts
+
+    stem = re.sub(r"\W+", "-", evaluation.name).strip("-").lower() or "dataset"
+    plot_counts(evaluation, title, output_directory / f"{stem}-counts.png")
+    true_points = {sample.image_path: sample.points for sample in samples}
+    rows = evaluation.select_worst(WORST_PANEL_COUNT)
+    panels = [
+        Panel(
+            row.image_path,
+            f"{row.image_path.name}: true {row.true_count:,}, counted {row.count:,.0f}",
+            true_points[row.image_path],
+            result.points,
+        )
+        for row, result in zip(rows, counter.count_images([row.image_path for row in rows]), strict=True)
+    ]
+    plot_contact_sheet(
+        panels, f"{title}: labels are rings, predictions are dots", output_directory / f"{stem}-worst.jpg"
+    )
+
+
+def submit_test_split(dataset: Dataset, counter: CrowdCounter, output_directory: Path) -> None:
+    from crowdtally.evaluation.submission import write_submission
+
+    image_paths = dataset.unlabelled_splits.get("test")
+    if image_paths is None:
+        raise UsageError(
+            f"{dataset.path}: --submission-dir needs an unlabelled test split, as NWPU-Crowd's test.txt lists"
+        )
+    results = track_progress(counter.count_images(image_paths), dataset.name, len(image_paths))
+    print(*write_submission(results, output_directory), sep="\n")
+
+
+def run_evaluate(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Dataset directories, label files or zips.")],
+    model: ModelOption = "fast",
+    split: Annotated[
+        str | None, typer.Option(help="`train`, `val`, `test` or `all`. Default: test, else val, else all.")
+    ] = None,
+    classes: ClassesOption = None,
+    as_json: JsonOption = False,
+    csv_path: Annotated[Path | None, typer.Option("--csv", help="Write one row per image to this file.")] = None,
+    report_directory: Annotated[
+        Path | None,
+        typer.Option(
+            "--report-dir", "--output", help="Write the rows, a plot and the worst images here.", file_okay=False
+        ),
+    ] = None,
+    worst_count: Annotated[int, typer.Option("--worst", min=0, help="How many of the largest errors to list.")] = 5,
+    submission_directory: Annotated[
+        Path | None,
+        typer.Option(
+            "--submission-dir", help="Write NWPU-Crowd's submission files here; score nothing.", file_okay=False
+        ),
+    ] = None,
+    device: DeviceOption = "cpu",
+    scale: ScaleOption = None,
+) -> None:
+    """Score a model on labelled images: count error, localisation and interval coverage."""
+    from crowdtally.datasets.splits import select_evaluation_samples, select_evaluation_split
+    from crowdtally.evaluation.evaluate import evaluate_samples
+    from crowdtally.evaluation.report import check_rows_path, format_evaluation, write_rows
+    from crowdtally.inference.counter import CrowdCounter
+
+    row_paths = [path for path in (csv_path, report_directory and report_directory / "images.csv") if path]
+    for path in row_paths:
+        check_rows_path(path)
+    counter = CrowdCounter(model, device=device, scale=scale)
+    if submission_directory:
+        if len(data) > 1:
+            raise UsageError("--submission-dir takes one dataset")
+        submit_test_split(expand_dataset_path(data[0], classes)[0], counter, submission_directory)
+        return
+    evaluations: list[Evaluation] = []
+
+    def score_dataset(dataset: Dataset) -> None:
+        split_name, samples = select_evaluation_split(dataset, split), select_evaluation_samples(dataset, split)
+        is_repeated = any(dataset.name.lower() == item.name.lower() for item in evaluations)
+        name = f"{dataset.name} ({len(evaluations) + 1})" if is_repeated else dataset.name
+        show_progress = partial(track_progress, description=name, total=len(samples))
+        evaluation = evaluate_samples(counter, samples, name, observe_results=show_progress)
+        title = f"{name}, split {split_name}, model {counter.card.name}"
+        if as_json:
+            model_record = {"name": counter.card.name, "hash": counter.model_hash}
+            groups = {
+                group.name: {"image_count": len(group.rows)} | group.metrics
+                for group in evaluation.group_by_count_range()
+            }
+            record = evaluation.to_dict() | {"split": split_name, "model": model_record, "count_ranges": groups}
+            print(json.dumps(record), flush=True)
+        else:
+            print("\n" * bool(evaluations) + format_evaluation(evaluation, title, worst_count), flush=True)
+        evaluations.append(evaluation)
+        for path in row_paths:
+            write_rows(evaluations, path)
+        if report_directory:
+            write_plots(evaluation, samples, counter, title, report_directory)
+
+    exit_status = 0
+    for path in data:
+        try:
+            for dataset in expand_dataset_path(path, classes):
+                score_dataset(dataset)
+        except CrowdtallyError as error:
+            print(f"error: {error}", file=sys.stderr)
+            exit_status = max(exit_status, error.exit_status)
+    raise typer.Exit(exit_status)
