@@ -14,7 +14,7 @@ from crowdtally.datasets.annotation import Annotation, Fault, UnrecognizedFileEr
 from crowdtally.datasets.archives import create_temporary_directory
 from crowdtally.datasets.bodies import discard_optional_boxes, relocate_body_boxes
 from crowdtally.datasets.dataset import SplitLabels
-from crowdtally.datasets.file_index import ImageIndex
+from crowdtally.datasets.file_index import ImageIndex, count_common_prefix
 from crowdtally.errors import CrowdtallyError, DatasetError, ImageError
 from crowdtally.inference.decoding import AXIS_SWAPPING_ORIENTATIONS, ImageReader
 
@@ -129,6 +129,12 @@ def have_same_points(first: Annotation, second: Annotation) -> bool:
     )
 
 
+def count_shared_directories(annotation: Annotation) -> int:
+    """Return how many of the last directories in the image's name are also those of the file that was found."""
+    directory_names = PureWindowsPath(annotation.image_name or "").parts[-2::-1]
+    return count_common_prefix(directory_names, annotation.image_path.parts[-2::-1] if annotation.image_path else ())
+
+
 def merge_items(items: Iterable[Annotation | Fault]) -> SplitLabels:
     """Return one annotation per image, in order. A person's labels replace a model's; other conflicts are errors."""
     annotations: dict[object, Annotation] = {}
@@ -139,9 +145,18 @@ def merge_items(items: Iterable[Annotation | Fault]) -> SplitLabels:
             continue
         key = item.image_path or (item.label_path, item.image_name)
         previous = annotations.setdefault(key, item)
-        if previous.is_model_labelled and not item.is_model_labelled:
+        if previous is item:
+            continue
+        is_namesake = previous.label_path == item.label_path and all(
+            len(PureWindowsPath(other.image_name or "").parts) > 1 for other in (previous, item)
+        )
+        if is_namesake and count_shared_directories(previous) != count_shared_directories(item):
+            # north/a.jpg and south/a.jpg matched one file by name, so the other image is missing.
+            missing, annotations[key] = sorted((previous, item), key=count_shared_directories)
+            annotations[missing.label_path, missing.image_name] = replace(missing, image_path=None)
+        elif previous.is_model_labelled and not item.is_model_labelled:
             annotations[key] = item
-        elif previous is not item and not item.is_model_labelled and not have_same_points(previous, item):
+        elif not item.is_model_labelled and not have_same_points(previous, item):
             cause = (
                 f"the labels of {item.image_path or item.image_name} are ambiguous: {previous.label_path} has "
                 f"different ones for {previous.display_name}; keep one set, or give the path of one label file"

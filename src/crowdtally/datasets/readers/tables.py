@@ -89,20 +89,21 @@ def is_data_row(row: Row) -> bool:
     return len(row.cells) >= 2 and all(map(is_number, row.cells))
 
 
+def is_damaged_row(row: Row) -> bool:
+    """Return whether a row above the first valid one is data with a typing error, rather than a title."""
+    first, last = row.cells[0], row.cells[-1]
+    return is_number(first) or is_image_path(PurePosixPath(first)) or (first[:1].isdigit() and is_number(last))
+
+
 def parse_table_without_header(lines: Sequence[str]) -> Table:
     for delimiter in DELIMITERS:
-        rows = [row for row in split_rows(lines, delimiter) if not row.cells[0].startswith("#")]
+        rows = [row for row in split_rows(lines, delimiter) if is_data_row(row) or not row.cells[0].startswith("#")]
         start = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if is_data_row(row)), None)
         if start is None:
             continue
         cells = rows[start].cells
         has_names = not is_number(cells[0])
-        # A row above the data that starts with a number or an image name is a damaged data row, not a title.
-        titles = [
-            row
-            for row in rows[:start]
-            if not is_number(row.cells[0]) and not is_image_path(PurePosixPath(row.cells[0]))
-        ]
+        titles = [row for row in rows[:start] if not is_damaged_row(row)]
         if titles and len(titles[-1].cells) == len(cells) and is_column_header(titles[-1]):
             raise UnrecognizedFileError(f"the header {', '.join(titles[-1].cells)} has no columns named x and y")
         if len(cells) > 3:
