@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,15 @@ def create_session(content: bytes, thread_count: int) -> Any:
     options.enable_mem_pattern = False  # it plans one block per input shape, so memory would grow with each new shape
     options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads leave the cores to decoding
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def save_folded_graph(content: bytes, path: Path) -> None:
+    """Write the graph with its constants and batch norms folded, still in standard operators."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = FATAL_SEVERITY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], disabled_optimizers=["MatMulAddFusion"])
 
 
 class OnnxRuntime:
