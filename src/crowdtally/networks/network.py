@@ -16,6 +16,7 @@ from crowdtally.networks.necks import NECKS
 
 PIXEL_MEAN = (123.675, 116.28, 103.53)  # ImageNet's, on a scale of 0 to 255
 PIXEL_STD = (58.395, 57.12, 57.375)
+VIT_HIDDEN_CHANNELS = 256
 
 
 class NetworkOutput(NamedTuple):
@@ -43,8 +44,11 @@ class CrowdNetwork(nn.Module):
 
         self.vit = WindowedVit(config.vit, config.vit_window, load_pretrained) if config.vit else None
         if self.vit is not None:
-            self.vit_projection = build_conv_block(self.vit.output_channels, 2 * config.channels, 1)
-            level_channels[WindowedVit.PATCH_SIZE] += 2 * config.channels
+            # It starts at zero, so a run that starts from a model without the transformer starts at that accuracy.
+            output_conv = nn.Conv2d(VIT_HIDDEN_CHANNELS, level_channels[WindowedVit.PATCH_SIZE], 1, bias=False)
+            nn.init.zeros_(output_conv.weight)
+            hidden_block = build_conv_block(self.vit.output_channels, VIT_HIDDEN_CHANNELS, 1)
+            self.vit_projection = nn.Sequential(hidden_block, output_conv)
 
         self.neck = NECKS[config.neck](list(level_channels.values()), config.channels) if config.neck in NECKS else None
         self.feature_channels = channels = level_channels[config.stride] if self.neck is None else config.channels
@@ -67,8 +71,7 @@ class CrowdNetwork(nn.Module):
         image = (image - self.pixel_mean) * self.pixel_scale
         levels = self.backbone(image)
         if self.vit is not None:
-            stride = WindowedVit.PATCH_SIZE
-            levels[stride] = torch.cat([levels[stride], self.vit_projection(self.vit(image))], 1)
+            levels[WindowedVit.PATCH_SIZE] = levels[WindowedVit.PATCH_SIZE] + self.vit_projection(self.vit(image))
         neck_inputs = [levels[stride] for stride in self.level_strides]
         return neck_inputs[0] if self.neck is None else self.neck(neck_inputs), levels[FINEST_STRIDE]
 

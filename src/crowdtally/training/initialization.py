@@ -40,8 +40,9 @@ def initialize_network(
     if not has_boxes and not any(model.layout.has_head_size for model in (source, teacher) if model):
         settings["head_size"] = False  # nothing would train it, and the scale selection would follow its noise
     network_config = validate_settings(NetworkConfig, settings, "network")
+    needs_pretrained = not is_resumed and (source is None or source.config.vit != network_config.vit)
     torch.manual_seed(train.seed)
-    network = CrowdNetwork(network_config, load_pretrained=network_config.pretrained and not (source or is_resumed))
+    network = CrowdNetwork(network_config, load_pretrained=network_config.pretrained and needs_pretrained)
     if source and train.initial_model:
         copy_matching_weights(source, network, train.initial_model)
 
