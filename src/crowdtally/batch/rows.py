@@ -1,8 +1,10 @@
 """CSV rows of results."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+STDOUT_PATHS = (Path("-"), Path("/dev/stdout"))
 FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r", "\n")
 COUNT_COLUMNS = ("count", "interval_low", "interval_high")
 ZONE_COLUMNS = (*COUNT_COLUMNS, "area_m2", "people_per_m2", "peak_people_per_m2")

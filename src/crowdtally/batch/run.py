@@ -10,10 +10,9 @@ from pathlib import Path
 from crowdtally.batch.discovery import OVERLAY_SUFFIX, find_images
 from crowdtally.batch.jobs import BatchSettings, Job, JobSource, Record
 from crowdtally.batch.local import run_jobs
+from crowdtally.batch.rows import STDOUT_PATHS
 from crowdtally.errors import UsageError, require_extra
 from crowdtally.inference.counter import CrowdCounter
-
-STDOUT_PATHS = (Path("-"), Path("/dev/stdout"))
 
 
 class BatchRun(ExitStack):

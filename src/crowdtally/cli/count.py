@@ -4,14 +4,20 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from crowdtally.batch.rows import STDOUT_PATHS
 from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, ScaleOption
 from crowdtally.cli.progress import track_progress
+from crowdtally.cli.startup import shorten_startup
 from crowdtally.errors import UsageError
 from crowdtally.visualization.formatting import format_count, format_interval
+
+if TYPE_CHECKING:
+    from crowdtally.batch.run import BatchRun
+    from crowdtally.scenes.scene import Scene
 
 CSV_PANEL, FILES_PANEL, RESOURCES_PANEL = "CSV", "Output files", "Resources"
 
@@ -40,6 +46,39 @@ def format_record(record: dict[str, Any], *, include_path: bool) -> str:
     lines = [prefix + format_figures(record, record["subject"])]
     lines += [f"  {name}: {format_figures(zone, record['subject'])}" for name, zone in record.get("zones", {}).items()]
     return "\n".join(map(escape_text, lines))
+
+
+def print_results(run: "BatchRun", stdout_format: Literal["text", "json"] | None) -> int:
+    """Print results to stdout, and warnings and errors to stderr. Return the number of failures."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be outside the terminal's encoding
+    paths, failure_count = run.source.input_paths, 0
+    for error in run.kept_errors:
+        failure_count += 1
+        print_message(f"error: {error} (in an earlier run; --refresh retries it)")
+    for record in track_progress(run.iterate_records(), "Counting", run.count_pending_images):
+        if stdout_format == "json":
+            print(json.dumps(record), flush=True)
+        elif stdout_format == "text" and "error" not in record:
+            include_path = len(paths) > 1 or record["image_path"] != str(paths[0])
+            print(format_record(record, include_path=include_path), flush=True)
+        for warning in record.get("warnings", ()):
+            print_message(f"warning: {record['image_path']}: {warning}")
+        if "error" in record:
+            failure_count += 1
+            print_message(f"error: {record['error']}")
+    for directory in run.source.empty_directories:
+        failure_count += 1
+        print_message(f"error: {directory}: no images in this directory (hidden files and overlays are skipped)")
+    return failure_count
+
+
+def load_optional_scene(path: Path | None) -> "Scene | None":
+    if path is None:
+        return None
+    from crowdtally.scenes.scene import load_scene
+
+    return load_scene(path)
 
 
 def run_count(
@@ -80,55 +119,33 @@ def run_count(
     ] = None,
 ) -> None:
     """Count the people in photos."""
-    from crowdtally.batch.jobs import BatchSettings
-    from crowdtally.batch.run import STDOUT_PATHS, BatchRun
-
     if overlay_directory is None and (blur_heads or overlay_style != "points"):
         raise UsageError("--blur-heads and --overlay-style apply to overlays: add --overlay-dir DIRECTORY")
     if (overwrite or refresh) and csv is None:
         raise UsageError("--overwrite and --refresh apply to a CSV file: add --csv PATH")
     if as_json and csv in STDOUT_PATHS:
         raise UsageError(f"--json and --csv {csv} both write to stdout: choose one")
-    loaded_scene = None
-    if scene:
-        from crowdtally.scenes.scene import load_scene
+    with shorten_startup():
+        from crowdtally.batch.jobs import BatchSettings
+        from crowdtally.batch.run import BatchRun
 
-        loaded_scene = load_scene(scene)
-    settings = BatchSettings(
-        model=model,
-        device=device,
-        scale=scale,
-        scene=loaded_scene,
-        overlay_directory=overlay_directory,
-        overlay_style=overlay_style,
-        blur_heads=blur_heads,
-        density_directory=density_directory,
-        include_points=as_json,
-    )
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be outside the terminal's encoding
-    failure_count = 0
-    with BatchRun(paths, settings, thread_count=threads, cluster_address=cluster) as run:
+        settings = BatchSettings(
+            model=model,
+            device=device,
+            scale=scale,
+            scene=load_optional_scene(scene),
+            overlay_directory=overlay_directory,
+            overlay_style=overlay_style,
+            blur_heads=blur_heads,
+            density_directory=density_directory,
+            include_points=as_json,
+        )
+        run = BatchRun(paths, settings, thread_count=threads, cluster_address=cluster)
+    with run:
         if csv:
             run.open_csv(csv, other_inputs=[scene] if scene else [], overwrite=overwrite, refresh=refresh)
         if run.kept_row_count:
             print_message(f"{csv}: resuming; rows kept: {run.kept_row_count:,} (--overwrite starts again)")
-        for error in run.kept_errors:
-            failure_count += 1
-            print_message(f"error: {error} (in an earlier run; --refresh retries it)")
-        for record in track_progress(run.iterate_records(), "Counting", run.count_pending_images):
-            if as_json:
-                print(json.dumps(record), flush=True)
-            elif "error" not in record and csv not in STDOUT_PATHS:
-                include_path = len(paths) > 1 or record["image_path"] != str(paths[0])
-                print(format_record(record, include_path=include_path), flush=True)
-            for warning in record.get("warnings", ()):
-                print_message(f"warning: {record['image_path']}: {warning}")
-            if "error" in record:
-                failure_count += 1
-                print_message(f"error: {record['error']}")
-    for directory in run.source.empty_directories:
-        failure_count += 1
-        print_message(f"error: {directory}: no images in this directory (hidden files and overlays are skipped)")
+        failure_count = print_results(run, "json" if as_json else None if csv in STDOUT_PATHS else "text")
     if failure_count:
         raise typer.Exit(1)
