@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from crowdtally.networks.hybrid_graph import HybridGraph
 from crowdtally.settings import Settings
 
+INITIAL_NOISE_GAIN = 0.1
+
 
 class DilatedHeadConfig(Settings):
     widths: tuple[PositiveInt, ...] = Field(default=(512, 512, 512, 256, 256, 128, 128, 64), min_length=1)
@@ -32,12 +34,17 @@ class DilatedHeadConfig(Settings):
         return (rates,) * len(self.widths) if isinstance(rates, int) else rates
 
 
-def build_conv(input_channels: int, output_channels: int, kernel_size: int, rate: int = 1, *, gain: str) -> nn.Conv2d:
-    """Return a size-preserving convolution whose initial weights preserve the variance, given the `gain` after it."""
+def build_conv(input_channels: int, output_channels: int, kernel_size: int, rate: int = 1) -> nn.Conv2d:
+    """Return a size-preserving convolution that starts as the identity on its first channels, plus noise.
+
+    Without batch norm, eight randomly initialized layers either diverge or learn slowly at the paper's learning rate.
+    """
     conv = nn.Conv2d(input_channels, output_channels, kernel_size, padding=rate * (kernel_size // 2), dilation=rate)
-    nn.init.normal_(conv.weight, std=((2 if gain == "relu" else 1) / conv.weight[0].numel()) ** 0.5)
     assert conv.bias is not None
-    nn.init.zeros_(conv.bias)
+    with torch.no_grad():
+        noise = torch.randn_like(conv.weight) * INITIAL_NOISE_GAIN / conv.weight[0].numel() ** 0.5
+        nn.init.dirac_(conv.weight).add_(noise)
+        conv.bias.zero_()
     return conv
 
 
@@ -45,7 +52,7 @@ def build_back_end(input_channels: int, config: DilatedHeadConfig) -> nn.Sequent
     """Return B_d or B_l."""
     layers = nn.Sequential()
     for width, rate in zip(config.widths, config.get_rates(), strict=True):
-        layers.append(build_conv(input_channels, width, 3, rate, gain="relu"))
+        layers.append(build_conv(input_channels, width, 3, rate))
         layers.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True)] if config.batch_norm else [nn.ReLU(inplace=True)])
         input_channels = width
     return layers
@@ -56,9 +63,7 @@ class Pyramid(nn.Module):
 
     def __init__(self, channel_count: int, node_count: int) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(
-            build_conv(channel_count, channel_count, 1, gain="linear") for _ in range(node_count)
-        )
+        self.convs = nn.ModuleList(build_conv(channel_count, channel_count, 1) for _ in range(node_count))
 
     def forward(self, features: Tensor) -> list[Tensor]:
         height, width = features.shape[2:]
@@ -79,7 +84,7 @@ class BidirectionalFusion(nn.Module):
         super().__init__()
         self.edges = [(level + 1, level) for level in reversed(range(node_count - 1))]
         self.edges += [(level, level + 1) for level in range(node_count - 1)]
-        self.convs = nn.ModuleList(build_conv(channel_count, channel_count, 3, gain="linear") for _ in self.edges)
+        self.convs = nn.ModuleList(build_conv(channel_count, channel_count, 3) for _ in self.edges)
 
     def forward(self, nodes: list[Tensor]) -> list[Tensor]:
         nodes = list(nodes)
