@@ -8,7 +8,6 @@ import onnx
 from numpy.typing import NDArray
 
 from crowdtally.models.onnx_runtime import create_session
-from crowdtally.models.runtime import get_core_count
 
 NAME_SEPARATOR = "#"  # "tensor#suffix" is derived from "tensor"
 
@@ -24,7 +23,7 @@ def run_node(node: onnx.NodeProto, values: Mapping[str, Array], model: onnx.Mode
     ]
     graph = onnx.helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
     node_model = onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    outputs = create_session(node_model.SerializeToString(), get_core_count()).run(None, feeds)
+    outputs = create_session(node_model.SerializeToString(), thread_count=1).run(None, feeds)
     return dict(zip(node.output, outputs, strict=True))
 
 

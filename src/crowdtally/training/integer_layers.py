@@ -43,7 +43,8 @@ def fit_convolution(
     (row_stride, column_stride), (row_step, column_step) = attributes["strides"], attributes["dilations"]
     padded = np.pad(inputs, ((0, 0), (0, 0), (top, bottom), (left, right)), constant_values=quantization.zero_point)
     extent = ((weights.shape[2] - 1) * row_step + 1, (weights.shape[3] - 1) * column_step + 1)
-    windows = sliding_window_view(padded, extent, (2, 3))[:, :, ::row_stride, ::column_stride, ::row_step, ::column_step]  # type: ignore[call-overload]  # fmt: skip
+    windows = sliding_window_view(padded, extent, (2, 3))  # type: ignore[call-overload]
+    windows = windows[:, :, ::row_stride, ::column_stride, ::row_step, ::column_step]
     grid_shape = targets[:, 0].shape
     positions = np.sort(np.random.default_rng(0).permutation(np.prod(grid_shape))[:SAMPLE_COUNT])
     images, rows, columns = np.unravel_index(positions, grid_shape)
