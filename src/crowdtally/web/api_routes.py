@@ -58,6 +58,6 @@ async def draw_overlay(request: Request, context: Context) -> Response:
     def render_response() -> Response:
         result = count_form(context, form)
         image = load_image(form.image.content, MAX_JPEG_SIDE)
-        return build_image_response(draw_result(image, result, style=form.style, blur_heads=form.blur_heads))
+        return build_image_response(draw_result(image, result, style=form.style, blur_heads=form.blur_heads == "true"))
 
     return await context.run_image_job(request, form.image, render_response)

@@ -81,7 +81,7 @@ class OverlayForm(CountForm):
     """An image, optionally a scene, and how to draw the result."""
 
     style: Literal["points", "heatmap"] = "points"
-    blur_heads: bool = False
+    blur_heads: Literal["true", "false"] = "false"
 
 
 class SnapshotForm(SceneForm):

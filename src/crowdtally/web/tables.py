@@ -3,11 +3,12 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
 
+import numpy as np
 from pydantic import FiniteFloat
 
-from crowdtally.batch.rows import build_header, build_row, escape_cell
+from crowdtally.batch.rows import build_header, build_row
+from crowdtally.datasets.writers import DEFAULT_CLASS, LabelledImage, format_csv
 from crowdtally.errors import UsageError
 from crowdtally.web.schemas import CountSummary, Failure, Schema
 
@@ -18,6 +19,7 @@ class CountTable(Schema):
 
 class ImageLabels(Schema):
     name: str
+    size: tuple[int, int]
     points: list[tuple[FiniteFloat, FiniteFloat]]
 
 
@@ -25,17 +27,13 @@ class LabelTable(Schema):
     images: list[ImageLabels]
 
 
-def format_csv(rows: Iterable[Sequence[object]]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows(rows)
-    return buffer.getvalue()
-
-
 def format_counts(table: CountTable) -> str:
-    """Return what `count --csv` writes."""
+    """Return the rows of `count --csv`, without the columns that it needs to resume a run."""
     records = [record.model_dump() for record in table.records]
     zone_names = dict.fromkeys(name for record in records for name in record.get("zones", ()))
-    return format_csv([build_header(zone_names), *(build_row(record, zone_names) for record in records)])
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows([build_header(zone_names), *(build_row(record, zone_names) for record in records)])
+    return buffer.getvalue()
 
 
 def format_labels(table: LabelTable) -> str:
@@ -46,9 +44,8 @@ def format_labels(table: LabelTable) -> str:
                 f"{photo_count} labelled photos are named {name!r}, so their points would be mixed; "
                 "include one at a time in the labels"
             )
-    rows: list[Sequence[object]] = [("image", "x", "y")]
-    for image in table.images:
-        # "./" keeps a name like "=1.jpg" from being a spreadsheet formula, and it is still the same relative path.
-        name = image.name if escape_cell(image.name) == image.name else f"./{image.name}"
-        rows += [(name, *point) for point in image.points] or [(name, "", "")]
-    return format_csv(rows)
+    images = [
+        LabelledImage(image.name, image.size, np.reshape(image.points, (-1, 2)), [DEFAULT_CLASS] * len(image.points))
+        for image in table.images
+    ]
+    return format_csv(images, image_directory="")

@@ -1,7 +1,7 @@
 // Files that go out. The server's library calls produce their content.
 
 import { postForm, postJson } from "./api.js";
-import { bindAction, getElement, setText } from "./dom.js";
+import { bindAction, getElement, setMessage } from "./dom.js";
 import { formatQuantity } from "./format.js";
 import { getMeasurement, getResult, retryMeasurements } from "./measurements.js";
 import { hasUnsavedLabels, isPending } from "./photos.js";
@@ -43,7 +43,7 @@ async function downloadCounts() {
 
 async function downloadLabels() {
   const entries = listLabelledPhotos().map((photo) => [photo, photo.labels]);
-  const images = entries.map(([{ name }, { points }]) => ({ name, points }));
+  const images = entries.map(([{ name, result }, { points }]) => ({ name, size: [result.width, result.height], points }));
   saveBlob(await (await postJson("page/labels", { images })).blob(), "labels.csv");
   for (const [photo, labels] of entries) photo.savedLabels = labels;
 }
@@ -64,10 +64,10 @@ function renderDownloads() {
   getElement("download-labels").disabled = labelledCount === 0;
   const summary =
     labelledCount === 0
-      ? "Labels hold the photos that you correct or include."
+      ? ""
       : `Labels: ${formatQuantity(labelledCount, "photo")}. Save the file beside the photos for crowdtally finetune. ` +
         "The overlay and the counts show the model's result, without corrections.";
-  setText(getElement("labels-summary"), summary);
+  setMessage(getElement("labels-summary"), summary);
 }
 
 export function initializeDownloads() {

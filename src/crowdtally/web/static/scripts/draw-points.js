@@ -54,14 +54,14 @@ function drawCrosses(context, coordinates, radius, color) {
 export function drawPoints(context, viewport, photo) {
   const { width, height, points } = photo.result;
   const meanSpacing = viewport.scale * Math.sqrt((width * height) / (points.length + 1));
-  const radius = clampValue(meanSpacing / 16, 0.9, MAX_RADIUS);
+  const radius = clampValue(meanSpacing / 16, 1, MAX_RADIUS);
   const groups = groupPoints(photo);
   const [inferred, detected, added, removed] = ["inferred", "detected", "added", "removed"].map((name) =>
     projectVisiblePoints(viewport, groups[name], MAX_RADIUS + 2),
   );
   const isSquare = inferred.length + detected.length > 2 * MAX_DISC_COUNT;
   for (const [coordinates, color] of [[inferred, INFERRED_COLOR], [detected, DETECTED_COLOR]]) {
-    if (!isSquare) fillMarkers(context, coordinates, radius + 1, OUTLINE_COLOR, false);
+    if (!isSquare) fillMarkers(context, coordinates, radius + Math.min(1, radius / 3), OUTLINE_COLOR, false);
     fillMarkers(context, coordinates, radius, color, isSquare);
   }
   fillMarkers(context, added, radius + 2, OUTLINE_COLOR, false);

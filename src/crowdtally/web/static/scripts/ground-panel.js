@@ -1,6 +1,6 @@
 // The ground control points in the sidebar.
 
-import { getElement, listenToRows, readNumber, renderRows, setText, setValue } from "./dom.js";
+import { getElement, listenToRows, readNumber, renderNotices, renderRows, setText, setValue } from "./dom.js";
 import { formatNumber, formatQuantity } from "./format.js";
 import { getMeasurement } from "./measurements.js";
 import { editScene, isGroundComplete, MIN_CONTROL_POINT_COUNT, removeControlPoint } from "./scene.js";
@@ -19,6 +19,12 @@ function describeCalibration(scene) {
   return `Camera ${height} m above the ground; reprojection error ${error} pixels.`;
 }
 
+/** A measurement lists every warning; the photo's and the zones' are shown in their own panels. */
+function listCalibrationWarnings(photo) {
+  const warnings = getMeasurement(photo)?.result?.warnings ?? [];
+  return warnings.filter((warning) => !photo.result.warnings.includes(warning) && !/^zone ['"]/.test(warning));
+}
+
 function renderPointRow(row, worldPoint, index) {
   setText(row.querySelector(".marker"), String(index + 1));
   row.querySelectorAll("input").forEach((input, axis) => {
@@ -35,6 +41,7 @@ function renderGroundPanel() {
   renderRows(list, "ground-template", plane.world_points_m, renderPointRow);
   setValue(heightInput, plane.camera_height_m);
   setText(getElement("ground-status"), describeCalibration(state.scene));
+  renderNotices(getElement("ground-warnings"), listCalibrationWarnings(state.selectedPhoto));
 }
 
 export function initializeGroundPanel() {

@@ -38,7 +38,7 @@ function renderResult() {
   setText(getElement("result-details"), result ? describeResult(photo, result) : "");
   setMessage(getElement("photo-error"), photo.error);
   getElement("retry-count").hidden = photo.status !== "failed";
-  renderNotices(getElement("warnings"), result?.warnings ?? []);
+  renderNotices(getElement("warnings"), photo.result?.warnings ?? []);
   getElement("points-legend").hidden = !result || state.layer !== "points";
   getElement("heatmap-legend").hidden = !result || state.layer !== "heatmap";
   renderCorrections(photo);

@@ -6,13 +6,14 @@ import { state, subscribe, updateState } from "./store.js";
 import { cancelPolygon, finishPolygon, MIN_VERTEX_COUNT, TOOL_HINTS } from "./tools.js";
 
 function renderToolbar() {
+  const isOnGround = state.tool === "zones" && state.scene.ground_plane;
   checkRadio("tool", state.tool);
   checkRadio("layer", state.layer);
   getElement("undo").disabled = !canUndo();
   getElement("redo").disabled = !canRedo();
   getElement("draft-controls").hidden = state.draftPolygon.length === 0;
   getElement("finish-polygon").disabled = state.draftPolygon.length < MIN_VERTEX_COUNT;
-  setText(getElement("tool-hint"), TOOL_HINTS[state.tool]);
+  setText(getElement("tool-hint"), TOOL_HINTS[state.tool] + (isOnGround ? " Outline where people stand, not their heads." : ""));
 }
 
 export function initializeToolbar() {
