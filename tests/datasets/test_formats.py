@@ -211,6 +211,7 @@ def test_image_resized_or_cropped_since_labelling(tmp_path):
         ("a.mat", "not MATLAB", "not a readable MATLAB file"),
         ("coco.json", build_coco([{"image_id": 8, "bbox": [0, 0, 1, 1]}]), "image_id 8"),
         ("tasks.json", [{"data": {"image": "a.jpg"}, "predictions": [{"result": []}]}], "predictions are not labels"),
+        ("export.json", "", "the file is empty"),
         ("labels.xlsx", "", "CSV UTF-8"),
     ],
 )

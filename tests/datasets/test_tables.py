@@ -27,6 +27,7 @@ def read_table(tmp_path):
         'image, x, y\r"a b.jpg", "1,234.50", 20\r"a b.jpg", 3, 4.25\rempty.jpg, ,\r',
         "\timage\tx\ty\n0\ta b.jpg\t1\u00a0234,5\t2E1\n1\tempty.jpg\n\timage\tx\ty\n2\ta b.jpg\t3\t4,25\n",
         'image,x,y\nC:\\photos\\a b.jpg,"1234,5",20\nC:\\photos\\a b.jpg,3,"4,25"\nempty,,\n',
+        "image,x,y\na b.jpg,1234.5,20\na b.jpg,3,4.25\nempty.jpg,,\nTotal,1237.5,24.25\n",
         "a b.jpg,1234.5,20\na b.jpg,3,4.25\nempty.jpg,,\n",
     ],
 )
@@ -60,6 +61,8 @@ def test_rows_of_one_image(read_table, text):
         ("x,y\n1,2\n3,four\n", "line 3: .*'four'"),
         ("1,two\n3,4\n", "line 1: .*'two'"),
         ("1O,2\n3,4\n", "line 1: .*'1O'"),
+        ("n/a,2\n3,4\n", "line 1: .*'n/a'"),
+        ("#DIV/0!,2\n3,4\n", "line 1: .*'#DIV/0!'"),
         ("x,y,x\n1,2,3\n", "several columns named 'x'"),
         ("row,col\n1,2\n", "no columns named x and y"),
         ("1,10,10\n2,20,20\n3,30,30\n", "ambiguous: id,x,y"),

@@ -86,7 +86,7 @@ def read_resolved_split(read_items: ItemReader, images: ImageIndex) -> SplitLabe
 
 def build_benchmark(root: Path, name: str, readers: dict[str, ItemReader], images: ImageIndex) -> Dataset:
     split_readers = {split: partial(read_resolved_split, reader, images) for split, reader in readers.items()}
-    return Dataset(root, name, name.split()[0], split_readers, images.paths, terms=get_terms(name), merges_classes=True)
+    return Dataset(root, name, name.split()[0], split_readers, images.paths, terms=get_terms(name), is_benchmark=True)
 
 
 def read_label_files(paths: Sequence[Path]) -> Iterator[Annotation | Fault]:

@@ -1,6 +1,5 @@
 """Builds a dataset from label files of any format, which may be mixed with other files."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, Fault, LabelFile
+from crowdtally.datasets.annotation import Annotation, Fault, LabelFile, UnrecognizedFileError
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset, SplitLabels
-from crowdtally.datasets.file_index import ImageIndex, detect_split, normalize_name
+from crowdtally.datasets.file_index import ImageIndex, count_common_prefix, detect_split, normalize_name
 from crowdtally.datasets.readers.registry import LABEL_SUFFIXES, TOOL_FORMATS, read_label_file
 from crowdtally.datasets.readers.yolo import YoloSettings, is_settings_file, read_yolo_settings
 from crowdtally.datasets.resolution import interpret_boxes, merge_items, parse_safely, resolve_item
@@ -54,7 +53,8 @@ class LabelCollection:
     ) -> None:
         self.root, self.images = root, images
         self.has_backgrounds = has_backgrounds  # false for one file, whose neighbours' label files are not read
-        self.read_file = cache(partial(parse_safely, parse_file=partial(read_label_file, yolo_settings=yolo_settings)))
+        self.yolo_settings = yolo_settings
+        self.read_file = cache(partial(parse_safely, parse_file=self.parse_file))
         self.splits_by_image: dict[Path, str] = {}
         label_paths = []
         for path in files:
@@ -64,6 +64,12 @@ class LabelCollection:
                 label_paths.append(path)
         self.is_single_file = len(label_paths) == 1
         self.splits_by_file = {path: self.detect_file_split(path) for path in label_paths}
+
+    def parse_file(self, path: Path) -> LabelFile:
+        label_file = read_label_file(path, self.yolo_settings)
+        if not label_file.format_name and not self.images.find_image(path, None):
+            raise UnrecognizedFileError("the file is empty, and no image has its name")
+        return label_file
 
     def register_split_list(self, path: Path) -> bool:
         """Record the images that `path` lists, and return whether it is such a list."""
@@ -136,7 +142,7 @@ class LabelCollection:
             for item in items
             if isinstance(item, Annotation)
         ]
-        prefix_length = len(os.path.commonprefix(directories))  # noqa: RUF071
+        prefix_length = count_common_prefix(*directories)
         directory_iterator = iter(directories)
         groups: dict[str | None, list[Item]] = {}
         for item in items:

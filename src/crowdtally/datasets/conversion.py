@@ -141,7 +141,8 @@ def write_labels(
     images = [describe_image(item, name, needs_size) for item, name in zip(annotations, names, strict=True)]
     copies = {name: item.image_path for item, name in zip(annotations, names, strict=True) if item.image_path}
     if copies and (copy_images or any(map(is_temporary, copies.values()))):
-        image_root = make_absolute(path if is_labelme else path.with_name(f"{path.stem}_images"))
+        directory_name = "images" if path.name in FILE_NAMES.values() else f"{path.stem}_images"
+        image_root = make_absolute(path if is_labelme else path.with_name(directory_name))
     else:
         copies = {}
     texts = {}
@@ -182,7 +183,7 @@ def collect_annotations(dataset: Dataset, *, split: str | None = None, skip_miss
         replace(
             annotation,
             split_name=None if split_name == "all" else split_name,
-            class_names=None if dataset.merges_classes else annotation.class_names,
+            class_names=None if dataset.is_benchmark else annotation.class_names,
         )
         for split_name in split_names
         for annotation in dataset.read_annotations(split_name, allow_several_classes=True)

@@ -1,6 +1,7 @@
 """A dataset: named splits whose label files are read on request."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ class Dataset:
     unlabelled_splits: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # such as NWPU-Crowd's test split
     terms: str = ""  # the credit and the terms of a known benchmark
     classes: Sequence[str] = ()  # the label classes to count; empty: the only class
-    merges_classes: bool = False  # every class is the same subject, so none has to be selected
+    is_benchmark: bool = False  # published labels: every class is a head, and faults in them are only warnings
     requires_points: bool = False  # a tool's export lists every image, so one without any point was never labelled
     _warnings: set[str] = field(default_factory=set, init=False, repr=False)
     _labels_by_split: dict[str, SplitLabels] = field(default_factory=dict, init=False, repr=False)
@@ -73,7 +74,7 @@ class Dataset:
         if list(map(fold_class, self.classes)) == ["all"] and "all" not in class_counts:
             return annotations
         if not self.classes:
-            if len(set(map(fold_class, class_counts))) > 1 and not (allow_several_classes or self.merges_classes):
+            if len(set(map(fold_class, class_counts))) > 1 and not (allow_several_classes or self.is_benchmark):
                 raise UsageError(
                     f"{self.path}: the labels have several classes: {describe_classes(class_counts)}; "
                     "choose those to count with --class NAME, or --class all"
@@ -88,8 +89,9 @@ class Dataset:
             if unknown := selected - set(map(fold_class, class_counts)):
                 known = f"the classes are {describe_classes(class_counts)}" if class_counts else "they have no classes"
                 raise UsageError(f"{self.path}: the labels have no class {min(unknown)!r}; {known}")
+        selected_names = {name for name in class_counts if fold_class(name) in selected}
         return [
-            annotation.select_points(np.array([fold_class(name) in selected for name in annotation.class_names]))
+            annotation.select_points(np.array([name in selected_names for name in annotation.class_names]))
             if annotation.class_names
             else annotation
             for annotation in annotations
@@ -111,7 +113,8 @@ class Dataset:
                 f"such as {missing[0].display_name!r}"
             )
             if not samples:
-                raise DatasetError(f"{self.path}: {cause}; put the images in or beside the labels' directory")
+                hint = "" if missing[0].image_name else " (a file that names no image labels the one with its own name)"
+                raise DatasetError(f"{self.path}: {cause}{hint}; put the images in or beside the labels' directory")
             self.warn_once(f"{cause}; they are skipped")
         return samples
 
@@ -133,7 +136,7 @@ class Dataset:
 
 
 def fold_class(class_name: str) -> str:
-    return class_name.strip().casefold()
+    return unicodedata.normalize("NFKC", class_name).strip().casefold()
 
 
 def describe_classes(class_counts: Counter[str]) -> str:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from crowdtally.batch.discovery import has_image_suffix, is_overlay_name
@@ -69,8 +70,9 @@ def walk_nearby_files(label_directory: Path) -> Iterator[Path]:
             yield from walk_files(parent / name)
 
 
-def count_common_prefix(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(os.path.commonprefix([tuple(first), tuple(second)]))  # noqa: RUF071
+def count_common_prefix(*sequences: Sequence[str]) -> int:
+    """Return how many leading items all of `sequences` share."""
+    return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False)))
 
 
 class ImageIndex:

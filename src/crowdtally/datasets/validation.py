@@ -48,7 +48,7 @@ class ValidationReport:
                 name: {"image_count": len(items), "head_count": sum(len(item.points) for item in items)}
                 for name, items in self.annotations_by_split.items()
             },
-            "classes": {} if self.dataset.merges_classes else dict(class_counts),
+            "classes": {} if self.dataset.is_benchmark else dict(class_counts),
             "histogram": dict(Counter(map(name_count_range, head_counts))),
             "faults": [
                 {"path": str(fault.path), "severity": "error" if fault.is_error else "warning", "cause": fault.cause}
@@ -124,7 +124,7 @@ def check_dataset(dataset: Dataset, annotations: list[Annotation]) -> Iterator[F
     if model_labelled_count := sum(annotation.is_model_labelled for annotation in annotations):
         yield Fault(dataset.path, f"{model_labelled_count:,} images are model-labelled and uncorrected", is_error=False)
     class_counts = dataset.count_classes(dataset.split_names)
-    if len(set(map(fold_class, class_counts))) > 1 and not (dataset.classes or dataset.merges_classes):
+    if len(set(map(fold_class, class_counts))) > 1 and not (dataset.classes or dataset.is_benchmark):
         cause = f"several classes: {describe_classes(class_counts)}; other commands need --class"
         yield Fault(dataset.path, cause, is_error=False)
 
@@ -141,7 +141,7 @@ def validate_dataset(
     faults = [fault for name in dataset.split_names for fault in dataset.read_labels(name).faults]
     faults += list(find_unlabelled_images(dataset, annotations, faults))
     reports: Iterable[ImageReport] = map_concurrently(
-        lambda annotation, _: inspect_image(annotation, dataset.merges_classes), annotations, get_core_count()
+        lambda annotation, _: inspect_image(annotation, dataset.is_benchmark), annotations, get_core_count()
     )
     reports = observe_reports(reports, len(annotations)) if observe_reports else reports
     fingerprints: dict[str, list[Fingerprint]] = {name: [] for name in dataset.split_names}
@@ -156,8 +156,14 @@ def validate_dataset(
         cause = (
             f"the same image is in two splits: here in {split_name}, and in {original_split} as {original.image_path}"
         )
-        # A fixed camera's empty frames are all alike.
-        faults.append(Fault(image.image_path, cause, is_error=image.head_count + original.head_count > 0))
+        # A fixed camera's empty frames are all alike, and a benchmark's splits are not the user's to change.
+        faults.append(
+            Fault(
+                image.image_path,
+                cause,
+                is_error=image.head_count + original.head_count > 0 and not dataset.is_benchmark,
+            )
+        )
     faults += check_dataset(dataset, annotations)
     return ValidationReport(
         dataset, annotations_by_split, sorted(faults, key=lambda fault: not fault.is_error), faulty_images

@@ -31,10 +31,10 @@ class LabelledImage:
         for (x, y), class_name in zip(self.points.round(DECIMAL_COUNT).tolist(), self.class_names, strict=True):
             yield x, y, class_name
 
-    def build_fields(self, split_key: str = "split") -> dict[str, str]:
+    def build_fields(self) -> dict[str, str]:
         """Return the split and the model mark, where there is one."""
         mark = compute_model_mark(self.points) if self.is_model_labelled else None
-        return {key: value for key, value in ((split_key, self.split_name), ("origin", mark)) if value}
+        return {key: value for key, value in (("split", self.split_name), ("origin", mark)) if value}
 
 
 def list_classes(images: Sequence[LabelledImage]) -> list[str]:
@@ -77,16 +77,18 @@ def format_cvat(images: Sequence[LabelledImage], image_directory: str) -> str:
     """Return CVAT for images 1.1, with one element per point so that each can be moved or deleted alone."""
     root = add_elements(Element("annotations"), version="1.1")
     meta = add_elements(SubElement(root, "meta"), image_directory=image_directory)
-    labels = SubElement(add_elements(SubElement(meta, "task"), size=len(images), mode="annotation"), "labels")
+    labels = SubElement(
+        add_elements(SubElement(meta, "task"), size=len(images), mode="annotation", subset="default"), "labels"
+    )
     for class_name in list_classes(images):
         attributes = SubElement(add_elements(SubElement(labels, "label"), name=class_name, type="points"), "attributes")
         if any(image.is_model_labelled for image in images):
             attribute = SubElement(attributes, "attribute")
             add_elements(attribute, name="origin", mutable=False, input_type="text", default_value="", values="")
     for index, image in enumerate(images):
-        fields, (width, height) = image.build_fields("subset"), image.size
+        fields, (width, height) = image.build_fields(), image.size
         element = SubElement(root, "image", id=str(index), name=image.name, width=str(width), height=str(height))
-        element.attrib |= fields
+        element.attrib |= fields  # `split`, because importers drop images whose `subset` is not the task's
         source = "auto" if image.is_model_labelled else "file"
         for x, y, class_name in image.iterate_points():
             shape = SubElement(
@@ -177,7 +179,7 @@ def format_cvat_labels(images: Sequence[LabelledImage]) -> str:
 
 def format_labelme(image: LabelledImage, image_path: str) -> str:
     fields = image.build_fields()
-    document = {
+    document: dict[str, Any] = {
         "version": "5.0.0",
         "flags": {fields.pop("origin"): True} if image.is_model_labelled else {},
         "shapes": [

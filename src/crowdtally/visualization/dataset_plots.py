@@ -15,7 +15,7 @@ from crowdtally.files import write_atomically
 from crowdtally.inference.decoding import load_image, read_image_size
 
 TRUE_COLOR, PREDICTED_COLOR = "#00e5ff", "#ff6d00"
-PANEL_INCHES = (4.8, 3.9)
+PANEL_AREA = 18  # square inches
 THUMBNAIL_SIDE = 720
 
 
@@ -49,7 +49,8 @@ def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path) -> None:
     """Draw labels as rings and predictions as dots. An unreadable image leaves its panel empty."""
     column_count = math.ceil(math.sqrt(len(panels)))
     row_count = math.ceil(len(panels) / column_count)
-    figure = Figure(figsize=(PANEL_INCHES[0] * column_count, PANEL_INCHES[1] * row_count + 0.4), layout="constrained")
+    figure = Figure(layout="constrained")
+    aspect_ratios = []
     figure.suptitle(title, parse_math=False)
     for index, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(row_count, column_count, index)
@@ -60,6 +61,7 @@ def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path) -> None:
         except ImageError:
             axes.text(0.5, 0.5, "unreadable image", ha="center")
             continue
+        aspect_ratios.append(width / height)
         axes.imshow(image, extent=(0, width, height, 0))
         area = float(np.clip(4000 / max(len(panel.true_points), 1), 3, 40))
         x, y = panel.true_points.T
@@ -67,4 +69,6 @@ def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path) -> None:
         if panel.predicted_points is not None:
             x, y = panel.predicted_points.T
             axes.scatter(x, y, s=area / 2, color=PREDICTED_COLOR, linewidths=0)
+    panel_width = math.sqrt(PANEL_AREA * np.clip(np.median(aspect_ratios or [1]), 0.5, 2))
+    figure.set_size_inches(panel_width * column_count, (PANEL_AREA / panel_width + 0.3) * row_count + 0.4)
     save_figure(figure, path)

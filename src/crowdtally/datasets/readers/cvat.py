@@ -49,7 +49,7 @@ def read_image(path: Path, image: Element, image_directory: str) -> Annotation:
         image_name=image.attrib["name"],
         image_directory=image_directory,
         image_size=parse_image_size(image.get("width"), image.get("height")),
-        split_name=detect_split([image.get("subset", "")]),
+        split_name=detect_split([image.get("subset", ""), image.get("split", "")]),
         has_optional_boxes=True,
     )
 

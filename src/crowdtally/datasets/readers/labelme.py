@@ -14,7 +14,7 @@ def read_labelme(path: Path, document: Mapping[str, Any]) -> LabelFile:
         if shape.get("shape_type") == "point":
             instances += [Instance(x, y, shape["label"]) for x, y in shape["points"]]
         elif shape.get("shape_type") == "rectangle":
-            xs, ys = zip(*shape["points"], strict=True)
+            xs, ys = zip(*((float(x), float(y)) for x, y in shape["points"]), strict=True)
             instances.append(convert_box(min(xs), min(ys), max(xs), max(ys), shape["label"]))
     annotation = build_annotation(
         path,

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them: a decimal point or comma, with or without thousands separators."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from crowdtally.errors import DatasetError
@@ -16,7 +17,7 @@ DECIMAL_PATTERNS = {
 
 
 def clean_number(cell: str) -> str:
-    return GROUPING_PATTERN.sub("", cell.lstrip("'").replace("\u2212", "-"))
+    return GROUPING_PATTERN.sub("", unicodedata.normalize("NFKC", cell).lstrip("'").replace("\u2212", "-"))
 
 
 def is_number(cell: str) -> bool:
@@ -45,7 +46,9 @@ def parse_numbers(cells: Sequence[tuple[int, str]], delimiter: str) -> list[floa
     cells = [(line_number, clean_number(cell)) for line_number, cell in cells]
     for line_number, cell in cells:
         if not NUMBER_PATTERN.fullmatch(cell):
-            raise DatasetError(f"line {line_number}: expected a coordinate, found {cell or 'an empty cell'!r}")
+            raise DatasetError(
+                f"line {line_number}: expected a coordinate, found {repr(cell) if cell else 'an empty cell'}"
+            )
     decimal_mark = detect_decimal_mark(cells, delimiter)
     grouping_mark = "," if decimal_mark == "." else "."
     for line_number, cell in cells:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
-from crowdtally.datasets.annotation import LabelFile, UnrecognizedFileError
+from crowdtally.datasets.annotation import LabelFile, UnrecognizedFileError, build_annotation
 from crowdtally.datasets.readers.arrays import read_matlab, read_numpy
 from crowdtally.datasets.readers.coco import read_coco
 from crowdtally.datasets.readers.cvat import read_cvat
@@ -30,7 +30,9 @@ def read_xml(path: Path) -> LabelFile:
 
 def read_json(path: Path) -> LabelFile:
     content = path.read_bytes()
-    document = json.loads(content) if content.strip() else []
+    if not content.strip():
+        return LabelFile("", [build_annotation(path, [])])
+    document = json.loads(content)
     if isinstance(document, list):
         first_keys = {key.lower() for key in document[0]} if document and isinstance(document[0], dict) else None
         if first_keys and first_keys & {"data", "annotator"}:

@@ -15,6 +15,8 @@ from crowdtally.errors import DatasetError
 
 DELIMITERS = ("\t", ";", "|", " ", ",")  # the comma is last, because it is also a decimal mark
 MAX_TITLE_ROWS = 50
+SPREADSHEET_ERROR_PATTERN = re.compile(r"#[A-Z/0]+[!?]|#N/A")
+TOTAL_PATTERN = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 # Header cells are compared in lower case, without punctuation. The first name that is present wins.
 COLUMN_NAMES = {
     "image": (
@@ -72,8 +74,8 @@ def match_header(row: Row) -> dict[str, int] | None:
 def parse_table_with_header(lines: Sequence[str]) -> Table | None:
     for delimiter in sorted(DELIMITERS, key=lambda delimiter: delimiter == " "):  # "x, y" is separated by a comma
         for index, row in enumerate(islice(split_rows(lines[: 20 * MAX_TITLE_ROWS], delimiter), MAX_TITLE_ROWS)):
-            is_comment = delimiter == " " and row.cells[0] == "#"
-            header = Row(row.line_number, row.cells[1:]) if is_comment else row
+            has_comment_mark = delimiter == " " and row.cells[0] == "#"
+            header = Row(row.line_number, row.cells[1:]) if has_comment_mark else row
             if (columns := match_header(header)) and not (delimiter == " " and len(header.cells) > len(columns) + 1):
                 rows = [
                     item for item in islice(split_rows(lines, delimiter), index + 1, None) if item.cells != row.cells
@@ -89,21 +91,27 @@ def is_data_row(row: Row) -> bool:
     return len(row.cells) >= 2 and all(map(is_number, row.cells))
 
 
-def is_damaged_row(row: Row) -> bool:
+def is_comment(row: Row) -> bool:
+    return row.cells[0].startswith("#") and not SPREADSHEET_ERROR_PATTERN.fullmatch(row.cells[0])
+
+
+def is_damaged_row(row: Row, column_count: int) -> bool:
     """Return whether a row above the first valid one is data with a typing error, rather than a title."""
     first, last = row.cells[0], row.cells[-1]
-    return is_number(first) or is_image_path(PurePosixPath(first)) or (first[:1].isdigit() and is_number(last))
+    return (
+        is_number(first) or is_image_path(PurePosixPath(first)) or (len(row.cells) >= column_count and is_number(last))
+    )
 
 
 def parse_table_without_header(lines: Sequence[str]) -> Table:
     for delimiter in DELIMITERS:
-        rows = [row for row in split_rows(lines, delimiter) if is_data_row(row) or not row.cells[0].startswith("#")]
+        rows = [row for row in split_rows(lines, delimiter) if is_data_row(row) or not is_comment(row)]
         start = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if is_data_row(row)), None)
         if start is None:
             continue
         cells = rows[start].cells
         has_names = not is_number(cells[0])
-        titles = [row for row in rows[:start] if not is_damaged_row(row)]
+        titles = [row for row in rows[:start] if not is_damaged_row(row, len(cells))]
         if titles and len(titles[-1].cells) == len(cells) and is_column_header(titles[-1]):
             raise UnrecognizedFileError(f"the header {', '.join(titles[-1].cells)} has no columns named x and y")
         if len(cells) > 3:
@@ -134,7 +142,7 @@ def read_table(path: Path, lines: Sequence[str]) -> LabelFile:
         table = parse_table_without_header(lines)
         if table.column_count == 3 and "image" not in table.columns:
             check_first_column([row.cells[0] for row in table.rows])
-    records = []
+    records: list[tuple[int, dict[str, str]]] = []
     for line_number, cells in table.rows:
         if len(cells) > table.column_count:
             raise DatasetError(
@@ -142,7 +150,8 @@ def read_table(path: Path, lines: Sequence[str]) -> LabelFile:
                 f"put quotes around a value that contains {table.delimiter!r}"
             )
         record = {key: cells[index] if index < len(cells) else "" for key, index in table.columns.items()}
-        if not (cells[0].startswith("#") and len(cells) == 1):
+        is_total = line_number == table.rows[-1].line_number and len(records) > 0 and TOTAL_PATTERN.fullmatch(cells[0])
+        if not (is_total or (len(cells) == 1 and is_comment(Row(line_number, cells)))):
             records.append((line_number, record))
     if "shape" in table.columns:
         return read_via_rows(path, [record for _, record in records])

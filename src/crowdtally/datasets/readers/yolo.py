@@ -32,7 +32,7 @@ def read_yolo_settings(path: Path) -> YoloSettings | None:
         return YoloSettings(dict(enumerate(line.strip() for line in text.strip().splitlines())))
     if "names" not in text:
         return None
-    import yaml
+    import yaml  # type: ignore[import-untyped, unused-ignore]
 
     try:
         document = yaml.safe_load(text)
