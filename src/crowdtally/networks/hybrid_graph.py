@@ -4,13 +4,13 @@ The N nodes of a task (the paper's "domain") are one tensor (N, B, H, W, C), so 
 """
 
 from collections.abc import Sequence
-from itertools import product
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 KERNEL_SIZE = 3
+SHIFTS = (slice(0, -2), slice(1, -1), slice(2, None))  # what each kernel tap reads of a padded axis
 INITIAL_UPDATE_LOGIT = -2.0  # a GRU starts by keeping 88% of its state, so the back-ends learn from the first step
 
 
@@ -26,15 +26,15 @@ def split_nodes(maps: Tensor, nodes: Tensor) -> Tensor:
 
 def convolve_dynamically(nodes: Tensor, kernels: Tensor) -> Tensor:
     """Convolve each channel of each node and image with its own kernel. `kernels` is (N x B, C, 3, 3)."""
+    if torch.onnx.is_in_onnx_export():  # ONNX fixes a convolution's group count, which here depends on B
+        padded = F.pad(nodes.flatten(0, 1), (0, 0, 1, 1, 1, 1))
+        bands = [padded[:, rows] for rows in SHIFTS]
+        windows = [band[:, :, columns] for band in bands for columns in SHIFTS]
+        taps = kernels.flatten(2).permute(2, 0, 1)[:, :, None, None]  # (9, N x B, 1, 1, C)
+        terms = [window * taps[index] for index, window in enumerate(windows)]
+        return sum(terms[1:], start=terms[0]).reshape_as(nodes)
     maps = merge_nodes(nodes)
     map_count, channel_count, height, width = maps.shape
-    if torch.onnx.is_in_onnx_export():  # ONNX fixes a convolution's group count, which here depends on B
-        padded = F.pad(maps, (1, 1, 1, 1))
-        terms = [
-            padded[:, :, row : row + height, column : column + width] * kernels[:, :, row, column, None, None]
-            for row, column in product(range(KERNEL_SIZE), repeat=2)
-        ]
-        return split_nodes(sum(terms[1:], start=terms[0]), nodes)
     grouped = maps.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)  # (1, N x B x C, H, W)
     output = F.conv2d(grouped, kernels.flatten(0, 1)[:, None], padding=1, groups=map_count * channel_count)
     return split_nodes(output[0].unflatten(0, (map_count, channel_count)), nodes).contiguous()
