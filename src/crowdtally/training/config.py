@@ -40,7 +40,7 @@ class DatasetConfig(Settings):
     loss_weight: PositiveFloat = 1.0
     scale_range: ScaleRange | None = None  # default: augmentation.scale_range
     classes: list[str] | None = None
-    exclude: list[str] = Field(default_factory=list)  # file stems of training images to leave out
+    exclude: list[str] = Field(default_factory=list)  # file stems of images to leave out of training and validation
     name: str | None = None
     terms: str | None = None
 

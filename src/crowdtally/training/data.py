@@ -30,8 +30,10 @@ def load_training_sets(config: TrainingConfig) -> list[TrainingSet]:
     training_sets: list[TrainingSet] = []
     for entry in config.datasets:
         dataset = load_dataset(Path(config.data_root) / entry.path, classes=entry.classes)
-        train_samples, validation_samples = split_for_training(dataset)
-        train_samples = [sample for sample in train_samples if sample.image_path.stem not in entry.exclude]
+        train_samples, validation_samples = (
+            [sample for sample in samples if sample.image_path.stem not in entry.exclude]
+            for samples in split_for_training(dataset)
+        )
         if not train_samples:
             raise DatasetError(f"{entry.path}: no training image is left after `exclude`")
         name = entry.name or dataset.name
