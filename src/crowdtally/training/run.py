@@ -62,7 +62,6 @@ def launch_fabric(config: TrainingConfig) -> Fabric:
         strategy=DDPStrategy(find_unused_parameters=True) if world_size > 1 else "auto",
     )
     fabric.launch()
-    torch.backends.cudnn.benchmark = True
     return fabric
 
 
