@@ -32,7 +32,7 @@ def test_density_of_a_trapezium(column_count, row_count, expected_density, groun
     zone = measurement.zones["gate"]
     assert zone.area_m2 == pytest.approx(20)
     assert zone.people_per_m2 == pytest.approx(expected_density, rel=0.005)
-    assert zone.peak_people_per_m2 == pytest.approx(expected_density, rel=0.2)
+    assert zone.peak_people_per_m2 == pytest.approx(expected_density, rel=0.2)  # heads snap to 8 px cells
     assert measurement.geometry.calibration.camera_height_m == pytest.approx(6, abs=0.01)
     assert measurement.result.warnings == ()
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING
-from crowdtally.scenes.coverage import compute_cell_edges, compute_coverage
+from crowdtally.scenes.coverage import CellGrid, compute_coverage, resample_counts
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.scenes.scene import SceneError, build_scene
 from crowdtally.visualization.scene_overlay import DENSITY_COLORS, draw_scene
@@ -25,7 +25,7 @@ def test_coverage_equals_the_intersection_with_each_cell(vertices):
     region = shapely.make_valid(shapely.Polygon(np.array(vertices) / 2), method="structure") - shapely.box(
         60, 40, 70, 55
     )
-    x_edges, y_edges = compute_cell_edges(13, 16, SIZE[0]), compute_cell_edges(7, 16, SIZE[1])
+    x_edges, y_edges = CellGrid(SIZE, (7, 13), (16, 16)).compute_edges()
     cells = shapely.box(x_edges[:-1], y_edges[:-1, None], x_edges[1:], y_edges[1:, None])
     expected = shapely.area(shapely.intersection(cells, region)) / shapely.area(cells)
     np.testing.assert_allclose(compute_coverage(region, x_edges, y_edges), expected, atol=1e-6)
@@ -40,6 +40,18 @@ def test_partition_sums_to_the_count(x, y, cell_size, has_ignored_area):
     measurement = measure_scene(result, build_scene({"zones": zones, "ignored_areas": ignored_areas}))
     assert sum(zone.count for zone in measurement.zones.values()) == pytest.approx(measurement.result.count, rel=1e-5)
     assert measurement.result.count < 450 if has_ignored_area else measurement.result.count == 500
+
+
+@given(st.floats(2, 40), st.floats(2, 40))
+def test_resampling_conserves_the_count_and_a_uniform_density(source_side, target_side):
+    grids = [
+        CellGrid(SIZE, tuple(int(np.ceil(length / side)) for length in SIZE[::-1]), (side, side))
+        for side in (source_side, target_side)
+    ]
+    source_areas, target_areas = (np.outer(*map(np.diff, grid.compute_edges()[::-1])) for grid in grids)
+    np.testing.assert_allclose(resample_counts(source_areas, *grids), target_areas, atol=1e-6)
+    counts = np.random.default_rng(0).random(source_areas.shape)
+    assert resample_counts(counts, *grids).sum() == pytest.approx(counts.sum())
 
 
 def test_ignored_area_leaves_the_count_the_points_and_the_zones():

@@ -42,6 +42,12 @@ def test_scene_round_trips_through_toml_and_json(tmp_path):
     assert build_scene(json.loads(scene.model_dump_json())) == scene
 
 
+def test_empty_file_is_refused(tmp_path):
+    (tmp_path / "scene.toml").touch()
+    with pytest.raises(UsageError, match="is empty"):
+        load_scene(tmp_path / "scene.toml")
+
+
 @given(st.text(st.characters(exclude_categories=("Cc", "Cs")), max_size=30).map(lambda text: f"a{text}1.0"))
 def test_any_zone_name_round_trips(name):
     scene = build_scene({"zones": [{"name": name, "polygon": [[0, 0], [1e-5, 3], [10.05, 100]]}]})

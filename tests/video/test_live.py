@@ -82,12 +82,15 @@ def test_slow_model_receives_the_newest_frame(stream_format):
     assert records[3].measurement.result.count > newest_indices[2] - 10
 
 
-def test_stalled_connection_is_a_loss():
+@pytest.mark.parametrize("stream_format", ["mpjpeg", "mpegts"])
+def test_stalled_connection_is_a_loss(stream_format):
     records = []
-    with StreamServer() as server, create_monitor(server.url, records, timeout_seconds=0.5):
+    with StreamServer(stream_format) as server, create_monitor(server.url, records, timeout_seconds=1):
         wait_for_status(records, "ok")
         server.is_stalled = True
         wait_for_status(records, "lost")
+        wait_until(lambda: len(server.requests) > 1)
+        assert list_event_types(records).count("camera_lost") == 1 and records[-1].status == "lost"
         server.is_stalled = False
         wait_for_status(records, "ok")
     assert list_event_types(records)[:2] == ["camera_lost", "camera_recovered"]
@@ -145,7 +148,7 @@ def test_credentials_reach_the_server_and_no_output(capfd, caplog):
 def test_pending_packets_are_bounded_without_keyframes(monkeypatch):
     monkeypatch.setattr(live, "MAX_PENDING_PACKETS", 3)
     with StreamServer("mpegts") as server:
-        reader = live.LiveReader(open_container(server.url, 20), None, None)
+        reader = live.LiveReader(open_container(server.url, 20), None, None, 20)
         lengths = set()
         wait_until(lambda: lengths.add(len(reader.pending)) or server.frame_index > 30)
         reader.stop_receiving()

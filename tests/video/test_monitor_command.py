@@ -68,7 +68,7 @@ def test_json_series(run_cli, clip_arguments):
         (8, "camera_recovered"),
         (10, "alert_cleared"),
     ]
-    assert [line["zones"][ZONE_NAME]["trend_people_per_minute"] for line in lines[:4]] == [None, None, 600, 600]
+    assert [line["zones"][ZONE_NAME]["trend_people_per_minute"] for line in lines[:6]] == [None] * 5 + [600]
     assert "peak 60 people at 0:00:05.0" in result.stderr and "gaps: 1 (2.0 s)" in result.stderr
 
 

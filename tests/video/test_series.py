@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from crowdtally.scenes.scene import build_scene
+from crowdtally.video.annotation import render_record
 from crowdtally.video.cameras import Camera
 from crowdtally.video.frames import SampledFrame
 from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
 from crowdtally.video.summary import MAX_SERIES_LENGTH, CameraSummary
 from crowdtally.video.tracker import CameraTracker, TrendEstimator
-from tests.scenes.helpers import create_result
+from tests.scenes.helpers import create_rectangle, create_result
 from tests.video.helpers import SIZE, FakeCounter, create_image, draw_frame
 
 
@@ -18,7 +19,7 @@ def add_sensor_noise(pixels, seed, deviation):
     return Image.fromarray(np.random.default_rng(seed).normal(pixels, deviation).clip(0, 255).astype(np.uint8))
 
 
-@given(st.lists(st.floats(0.1, 10), min_size=3, max_size=40), st.floats(-5, 5))
+@given(st.lists(st.floats(1, 10), min_size=6, max_size=40), st.floats(-5, 5))
 def test_trend_of_a_linear_count_at_irregular_times(intervals, people_per_second):
     estimator = TrendEstimator(30)
     trends = [estimator.add_counts(time, [3000 + people_per_second * time, 7]) for time in np.cumsum(intervals)]
@@ -51,6 +52,17 @@ def test_still_scene_with_sensor_noise_is_not_frozen():
 def test_noisy_black_frame_is_blank_and_a_dark_scene_is_not(pixels, expected):
     thumbnail = compute_thumbnail(add_sensor_noise(pixels, 0, 6))
     assert is_blacked_out(thumbnail, create_result([[5, 5]], SIZE)) == expected
+
+
+def test_heads_in_an_ignored_area_are_blurred():
+    scene = build_scene({"ignored_areas": [{"polygon": create_rectangle(400, 200, 640, 384)}]})
+    image = add_sensor_noise(np.full((384, 640, 3), 128), 0, 60)
+    tracker = CameraTracker(Camera(name="north", source="a.mp4", scene=scene), is_live=False)
+    record = tracker.record_frame(SampledFrame(0, image), create_result([[500, 300]], image.size))
+    plain, blurred = (
+        render_record(record, image.size, blur_heads=value).crop((492, 292, 508, 308)) for value in (0, 1)
+    )
+    assert record.measurement.result.count == 0 and np.std(blurred) < np.std(plain) / 4
 
 
 def test_picture_that_freezes_does_not_clear_an_alert():

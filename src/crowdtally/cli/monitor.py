@@ -136,7 +136,8 @@ def run_monitor(
             wait_for_cameras(monitor, outputs, plot_path)
             is_interrupted = monitor.stop_event.is_set()
         for summary in outputs.copy_summaries():
-            print(*summary.format_lines(), sep="\n", file=sys.stderr)
+            if summary.rows or summary.camera.name not in monitor.errors:
+                print(*summary.format_lines(), sep="\n", file=sys.stderr)
         update_plot(monitor, outputs, plot_path)
         monitor.wait_until_finished(0)  # raises a writer's exception
     if monitor.errors:

@@ -19,7 +19,7 @@ PLAUSIBLE_CHI_SQUARE = 4.0
 DISAGREEMENT_CHI_SQUARE = 16.0
 DISAGREEMENT_HEIGHT_RATIO = 1.15
 WARNING_DENSITY_RATIO = 1.2  # of the highest density to the lowest over the plausible heights
-ERROR_DENSITY_RATIO = 1.5
+ERROR_DENSITY_RATIO = 1.35
 
 # A parameter vector is: rotation vector (3), nadir (2), log height, log focal length.
 LOG_HEIGHT, LOG_FOCAL_LENGTH = 5, 6
@@ -83,7 +83,7 @@ class PoseSolver:
         """Start from the decomposition of the homography into [r1 r2 t]."""
         from scipy.spatial.transform import Rotation
 
-        columns = self.homography / [[focal_length], [focal_length], [1]]
+        columns: FloatArray = self.homography / np.array([[focal_length], [focal_length], [1.0]])
         left, singular_values, right = np.linalg.svd(columns[:, :2], full_matrices=False)
         axes = left @ right
         rotation = np.column_stack([axes, np.cross(axes[:, 0], axes[:, 1])])
@@ -141,7 +141,7 @@ def fit_camera_pose(
         max_error = fit.squared_error + PLAUSIBLE_CHI_SQUARE * variance
         warnings = check_height_range([other.height for other in fits if other.squared_error <= max_error], head_height)
     else:
-        fixed = {LOG_HEIGHT: np.log(camera_height)}
+        fixed: dict[int, float] = {LOG_HEIGHT: np.log(camera_height)}
         fixed |= {LOG_FOCAL_LENGTH: np.log(focal_length / diagonal)} if focal_length else {}
         nearest_fit = min(fits, key=lambda other: abs(np.log(other.height / camera_height)))
         constrained_fit = select_best_fit([solver.refine_fit(start.parameters, fixed) for start in (fit, nearest_fit)])

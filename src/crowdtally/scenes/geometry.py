@@ -14,6 +14,7 @@ __all__ = ["GroundCalibration", "SceneError", "SceneGeometry", "ZoneGeometry", "
 
 type Size = tuple[int, int]
 
+GEOMETRY_CACHE_SIZE = 64  # also the limit on the cameras in one process
 ASPECT_RATIO_TOLERANCE = 0.01
 MAX_GROUND_DISTANCE_M = 5000.0  # from the control points; a vertex further away is taken to be on the horizon
 MAX_REPROJECTION_ERROR = 0.005  # in image diagonals
@@ -24,10 +25,15 @@ MIN_VISIBLE_FRACTION = 0.98
 class GroundCalibration:
     ground: PlaneProjection  # where the ground is seen
     heads: PlaneProjection  # where the head of a person who stands at a ground position is seen
+    peak_window_m2: float
     camera_height_m: float
     focal_length_px: float  # pixels of the scene's image_size, as is the error
     reprojection_error_px: float
     warnings: tuple[str, ...]
+
+    def describe(self) -> str:
+        height, error = self.camera_height_m, self.reprojection_error_px
+        return f"ground plane: camera height {height:.1f} m, reprojection error {error:.1f} px"
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("camera_height_m", "focal_length_px", "reprojection_error_px")
@@ -66,7 +72,7 @@ def prepare_control_points(plane: GroundPlane, distortion: LensDistortion | None
     )
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=GEOMETRY_CACHE_SIZE)
 def calibrate_ground(plane: GroundPlane, lens: Lens | None, size: Size) -> GroundCalibration:
     from crowdtally.scenes.camera_pose import fit_camera_pose  # imports SciPy
 
@@ -92,7 +98,9 @@ def calibrate_ground(plane: GroundPlane, lens: Lens | None, size: Size) -> Groun
     parallax = np.diag([magnification, magnification, 1.0])
     parallax[:2, 2] = pose.nadir * (1 - magnification)
     heads = replace(ground, homography=ground.homography @ parallax)
-    return GroundCalibration(ground, heads, pose.height_m, pose.focal_length_px, pose.reprojection_error_px, warnings)
+    return GroundCalibration(
+        ground, heads, plane.peak_window_m2, pose.height_m, pose.focal_length_px, pose.reprojection_error_px, warnings
+    )
 
 
 def project_zone_to_ground(name: str, vertices: FloatArray, ground: PlaneProjection) -> FloatArray:
@@ -147,7 +155,7 @@ def resolve_image_zone(zone: Zone, vertices: FloatArray, size: Size, counted_reg
     return ZoneGeometry(zone, False, vertices, polygon & counted_region, zone.area_m2, zone.area_m2, tuple(warnings))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=GEOMETRY_CACHE_SIZE)
 def resolve_geometry(scene: Scene, size: Size) -> SceneGeometry:
     """Raise a SceneError if `scene` does not fit a frame of `size`."""
     scene_size = scene.image_size or size

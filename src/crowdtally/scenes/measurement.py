@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
+from crowdtally.scenes.coverage import CellGrid, resample_counts
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
 from crowdtally.scenes.projection import FloatArray
 from crowdtally.scenes.schema import Metric, Scene
-from crowdtally.scenes.weights import SceneWeights, ZoneWeights, compute_weights
+from crowdtally.scenes.weights import (
+    CountWeights,
+    ZoneWeights,
+    compute_count_weights,
+    compute_local_weights,
+    create_local_grid,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +53,10 @@ class ZoneResult:
 @dataclass(frozen=True, eq=False)
 class SceneResult:
     result: CountResult  # less the ignored areas, with the scene's and the zones' warnings appended
+    unfiltered_result: CountResult  # with the heads in ignored areas, which must still be blurred
     zones: dict[str, ZoneResult]
     geometry: SceneGeometry
-    ground_density_map: NDArray[np.float32]  # people per square metre at each density cell; NaN outside the zones
+    ground_density_map: FloatArray  # people per square metre, on a grid that spans the frame; NaN outside the zones
 
     def get_metric(self, zone_name: str | None, metric: Metric) -> float:
         """Return one of `Scene.list_metrics`, for a zone or, if `zone_name` is None, for the whole frame."""
@@ -64,7 +71,7 @@ class SceneResult:
         return record
 
 
-def remove_ignored_areas(result: CountResult, geometry: SceneGeometry, weights: SceneWeights) -> CountResult:
+def remove_ignored_areas(result: CountResult, geometry: SceneGeometry, weights: CountWeights) -> CountResult:
     if geometry.ignored_region.is_empty:
         return result
     density_map = (result.density_map * weights.counted_fraction).astype(np.float32)
@@ -81,59 +88,67 @@ def remove_ignored_areas(result: CountResult, geometry: SceneGeometry, weights: 
     )
 
 
-def measure_zone(
-    result: CountResult,
-    geometry: SceneGeometry,
-    zone: ZoneGeometry,
-    weights: ZoneWeights,
-    ground_densities: NDArray[np.float32],
-) -> ZoneResult:
-    """Also writes the zone's local densities into the flat `ground_densities`."""
+def count_zone(result: CountResult, zone: ZoneGeometry, weights: ZoneWeights) -> ZoneResult:
     cells = replace(
         result,
         density_map=result.density_map.take(weights.cell_indices),
         head_size_map=None if result.head_size_map is None else result.head_size_map.take(weights.cell_indices),
     )
-    cell_counts: FloatArray = cells.density_map * weights.coverage
-    count = float(cell_counts.sum())
+    count = float((cells.density_map * weights.coverage).sum())
     point_scores = result.point_scores[shapely.intersects_xy(zone.head_region, result.points)]
-    interval = compute_interval(result.card.interval, count, point_scores)
-    warnings = (*zone.warnings, SMALL_HEADS_WARNING) if has_small_heads(cells, weights.coverage) else zone.warnings
-    zone_result = ZoneResult(count, interval, zone.area_m2, zone.visible_area_m2, warnings)
-    if not zone.visible_area_m2:
-        return zone_result
-    mean_density = count / zone.visible_area_m2
-    windows = weights.windows
-    if windows is None or geometry.calibration is None:
-        ground_densities[weights.cell_indices] = np.fmax(ground_densities[weights.cell_indices], mean_density)
-        return replace(zone_result, people_per_m2=mean_density)
-    densities = windows.compute_densities(cell_counts)
-    cell_densities = densities[windows.cell_bins]
-    ground_densities[weights.cell_indices] = np.fmax(ground_densities[weights.cell_indices], cell_densities)
-    peak_index = windows.peak_candidates[densities[windows.peak_candidates].argmax()]
-    peak_x, peak_y = geometry.calibration.heads.map_to_image(windows.centers[[peak_index]])[0].round(1).tolist()
-    return replace(
-        zone_result,
-        people_per_m2=mean_density,
-        peak_people_per_m2=max(float(densities[peak_index]), mean_density),
-        peak_window_m2=round(float(windows.areas[peak_index]), 1),
-        peak_point=(peak_x, peak_y),
+    return ZoneResult(
+        count=count,
+        prediction_interval=compute_interval(result.card.interval, count, point_scores),
+        area_m2=zone.area_m2,
+        visible_area_m2=zone.visible_area_m2,
+        warnings=(*zone.warnings, SMALL_HEADS_WARNING) if has_small_heads(cells, weights.coverage) else zone.warnings,
+        people_per_m2=count / zone.visible_area_m2 if zone.visible_area_m2 else None,
     )
+
+
+def measure_local_densities(
+    result: CountResult, grid: CellGrid, geometry: SceneGeometry, zones: dict[str, ZoneResult]
+) -> tuple[dict[str, ZoneResult], FloatArray]:
+    """Return `zones` with their peaks, and the map of people per square metre."""
+    local_grid = create_local_grid(geometry.size)
+    density_map = np.full(local_grid.shape, np.nan)
+    if all(zone.people_per_m2 is None for zone in zones.values()):
+        return zones, density_map
+    counts, densities = resample_counts(result.density_map, grid, local_grid).ravel(), density_map.ravel()
+    zones_with_peaks = dict(zones)
+    for (name, zone), weights in zip(zones.items(), compute_local_weights(geometry), strict=True):
+        if zone.people_per_m2 is None:
+            continue
+        cell_densities: FloatArray | float = zone.people_per_m2
+        if (windows := weights.windows) and geometry.calibration:
+            window_densities = windows.compute_densities(counts[weights.cell_indices] * weights.coverage)
+            cell_densities = window_densities[windows.cell_windows]
+            peak_index = windows.peak_candidates[window_densities[windows.peak_candidates].argmax()]
+            x, y = geometry.calibration.heads.map_to_image(windows.centers[[peak_index]])[0].round(1).tolist()
+            zones_with_peaks[name] = replace(
+                zone,
+                peak_people_per_m2=max(float(window_densities[peak_index]), zone.people_per_m2),
+                peak_window_m2=round(float(windows.areas[peak_index]), 1),
+                peak_point=(x, y),
+            )
+        densities[weights.cell_indices] = np.fmax(densities[weights.cell_indices], cell_densities)
+    return zones_with_peaks, density_map
 
 
 def measure_scene(result: CountResult, scene: Scene) -> SceneResult:
     """Raise a SceneError if `scene` does not fit the image of `result`."""
     geometry = resolve_geometry(scene, (result.width, result.height))
-    weights = compute_weights(geometry, scene.ground_plane, result.density_map.shape, tuple(result.cell_size))
-    ground_densities = np.full(result.density_map.size, np.nan, np.float32)
+    grid = CellGrid(geometry.size, result.density_map.shape, tuple(result.cell_size))
+    weights = compute_count_weights(geometry, grid)
     zones = {
-        zone.zone.name: measure_zone(result, geometry, zone, zone_weights, ground_densities)
+        zone.zone.name: count_zone(result, zone, zone_weights)
         for zone, zone_weights in zip(geometry.zones, weights.zones, strict=True)
     }
+    zones, ground_density_map = measure_local_densities(result, grid, geometry, zones)
     warnings = (
         *result.warnings,
         *(geometry.calibration.warnings if geometry.calibration else ()),
         *(f"zone {name!r}: {warning}" for name, zone in zones.items() for warning in zone.warnings),
     )
     counted_result = replace(remove_ignored_areas(result, geometry, weights), warnings=warnings)
-    return SceneResult(counted_result, zones, geometry, ground_densities.reshape(result.density_map.shape))
+    return SceneResult(counted_result, result, zones, geometry, ground_density_map)

@@ -79,21 +79,22 @@ class LensDistortion:
 
     def compute_tangential_offset(self, points: FloatArray) -> FloatArray:
         x, y = np.clip(points, -self.radii[-1], self.radii[-1]).T
-        return self.p1 * np.column_stack([2 * x * y, x * x + 3 * y * y]) + self.p2 * np.column_stack(
-            [3 * x * x + y * y, 2 * x * y]
-        )
+        x_offset = 2 * self.p1 * x * y + self.p2 * (3 * x * x + y * y)
+        y_offset = self.p1 * (x * x + 3 * y * y) + 2 * self.p2 * x * y
+        return np.column_stack([x_offset, y_offset])
 
     def distort_points(self, pixels: FloatArray) -> FloatArray:
         points = (pixels - self.principal_point) / self.focal_length
         factors = np.interp(np.hypot(*points.T), self.radii, self.factors)[:, None]
-        return (points * factors + self.compute_tangential_offset(points)) * self.focal_length + self.principal_point
+        distorted = points * factors + self.compute_tangential_offset(points)
+        return np.asarray(distorted * self.focal_length + self.principal_point)
 
     def undistort_points(self, pixels: FloatArray) -> FloatArray:
         points = distorted = (pixels - self.principal_point) / self.focal_length
         for _ in range(8 if self.p1 or self.p2 else 1):
             radial = distorted - self.compute_tangential_offset(points)
             points = radial / np.interp(np.hypot(*radial.T), self.radii * self.factors, self.factors)[:, None]
-        return points * self.focal_length + self.principal_point
+        return np.asarray(points * self.focal_length + self.principal_point)
 
 
 @dataclass(frozen=True, eq=False)

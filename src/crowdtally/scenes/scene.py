@@ -15,7 +15,9 @@ __all__ = ["Scene", "SceneError", "build_scene", "format_scene", "load_scene", "
 
 
 def load_scene(path: str | Path) -> Scene:
-    return build_scene(read_toml(Path(path)), str(path))
+    if not (values := read_toml(Path(path))):
+        raise UsageError(f"{path}: the scene file is empty")
+    return build_scene(values, str(path))
 
 
 def parse_scene(text: str, source: str = "scene") -> Scene:
@@ -42,7 +44,7 @@ def build_scene(values: Mapping[str, Any], source: str = "scene") -> Scene:
 
 def format_scene(scene: Scene) -> str:
     """Return TOML text that `parse_scene` reads back as an equal scene."""
-    values = {"version": scene.version} | scene.model_dump(mode="json", exclude_defaults=True)
+    values: dict[str, Any] = {"version": scene.version} | scene.model_dump(mode="json", exclude_defaults=True)
     tables = [(f"[{key}]\n", values.pop(key)) for key in ("lens", "ground_plane") if key in values]
     tables += [(f"[[{key}]]\n", table) for key in ("zones", "ignored_areas") for table in values.pop(key, ())]
     return "\n".join(

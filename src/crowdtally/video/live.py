@@ -15,9 +15,9 @@ from crowdtally.video.frames import FrameConverter, SampledFrame
 from crowdtally.video.sources import VideoError, describe_error
 
 INITIAL_BACKOFF_SECONDS = 0.5
-MAX_BACKOFF_SECONDS = 10.0
+MAX_BACKOFF_SECONDS = 5.0
 STABLE_CONNECTION_SECONDS = 5.0  # a connection that lasts this long resets the back-off
-MAX_PENDING_PACKETS = 600
+MAX_PENDING_PACKETS = 300
 
 
 class LiveReader:
@@ -27,17 +27,22 @@ class LiveReader:
     """
 
     def __init__(
-        self, container: InputContainer | None, reopen: Callable[[], InputContainer], loss_cause: str | None
+        self,
+        container: InputContainer | None,
+        reopen: Callable[[], InputContainer],
+        loss_cause: str | None,
+        timeout_seconds: float,
     ) -> None:
         """`container` is None, and `loss_cause` says why, if the first connection failed."""
-        self.reopen = reopen
+        self.reopen, self.timeout_seconds = reopen, timeout_seconds
         self.stop_event = threading.Event()
         self.condition = threading.Condition()  # guards the next three fields
         self.pending: list[tuple[float, av.Packet[Any]]] = []  # with their arrival times
         self.has_dropped_packets = False
         self.loss_cause = loss_cause
-        self.decoder_lock = threading.Lock()  # guards the connection's decoder against `close`
+        self.decoder_lock = threading.Lock()  # guards the connection's decoder and `newest`
         self.connection: tuple[av.VideoStream, FrameConverter] | None = None
+        self.newest: tuple[float, av.VideoFrame] | None = None  # decoded and not yet read, with its arrival time
         self.first_arrival_time: float | None = None
         self.last_packet_time: float | None = None  # None between connections
         self.undecodable_since: float | None = None  # since when decoding has given no frame
@@ -62,7 +67,7 @@ class LiveReader:
                 cause = str(error)
             container = None
             with self.condition:
-                self.loss_cause = cause
+                self.loss_cause = self.loss_cause or cause
                 self.condition.notify_all()
 
     def receive_packets(self, container: InputContainer) -> str:
@@ -71,16 +76,20 @@ class LiveReader:
         stream.codec_context.thread_type = "SLICE"  # frame threads would delay the output
         self.connection = (stream, FrameConverter(stream))
         try:
+            read_time = time.monotonic()
             for packet in container.demux(stream):
+                if time.monotonic() - read_time >= self.timeout_seconds:  # a timeout makes FFmpeg flush an old packet
+                    return "timed out"
                 if self.stop_event.is_set():
                     break
                 if packet.size:
                     self.store_packet(packet)
+                read_time = time.monotonic()
         except (av.FFmpegError, OSError) as error:
             return describe_error(error)
         finally:
             with self.decoder_lock, self.condition:
-                self.connection, self.pending = None, []
+                self.connection, self.pending, self.newest = None, [], None
                 self.last_packet_time = self.undecodable_since = None
             with suppress(av.FFmpegError):
                 container.close()
@@ -95,8 +104,7 @@ class LiveReader:
             is_full = len(self.pending) >= MAX_PENDING_PACKETS
             self.condition.notify_all()
         if is_full:  # a stream with few keyframes, sampled rarely
-            with self.decoder_lock:
-                self.decode_pending_packets()
+            self.decode_pending_packets()
 
     def wait_for_packets(self, timeout: float) -> bool:
         """Return whether there are packets to decode. A loss also ends the wait."""
@@ -122,31 +130,32 @@ class LiveReader:
     def get_timestamp(self) -> float:
         return 0.0 if self.first_arrival_time is None else round(time.monotonic() - self.first_arrival_time, 3)
 
-    def decode_pending_packets(self) -> tuple[float, av.VideoFrame] | None:
-        """Return the newest frame and its arrival time. The caller holds `decoder_lock`."""
-        with self.condition:
-            pending, self.pending = self.pending, []
-            needs_flush, self.has_dropped_packets = self.has_dropped_packets, False
-        if not self.connection:
-            return None
-        decoder = self.connection[0].codec_context
-        if needs_flush:
-            decoder.flush_buffers()
-        newest = None
-        for arrival_time, packet in pending:
-            with suppress(av.FFmpegError):  # packet loss, or a connection that starts within a GOP
-                for frame in decoder.decode(packet):
-                    newest = newest if frame.is_corrupt else (arrival_time, frame)
-        self.undecodable_since = None if newest else self.undecodable_since or time.monotonic()
-        return newest
+    def decode_pending_packets(self) -> None:
+        with self.decoder_lock:
+            with self.condition:
+                pending, self.pending = self.pending, []
+                needs_flush, self.has_dropped_packets = self.has_dropped_packets, False
+            if not self.connection or not pending:
+                return
+            decoder = self.connection[0].codec_context
+            if needs_flush:
+                decoder.flush_buffers()
+            self.undecodable_since = self.undecodable_since or time.monotonic()
+            for arrival_time, packet in pending:
+                with suppress(av.FFmpegError):  # packet loss, or a connection that starts within a GOP
+                    for frame in decoder.decode(packet):
+                        if not frame.is_corrupt:
+                            self.newest, self.undecodable_since = (arrival_time, frame), None
 
     def read_newest_frame(self) -> SampledFrame | None:
         """Return None if no frame has been completed since the last call."""
+        self.decode_pending_packets()
         with self.decoder_lock:
-            newest = self.decode_pending_packets()
-            if newest is None or self.connection is None:
+            if self.newest is None or self.connection is None:
                 return None
-            arrival_time, frame = newest
+            (arrival_time, frame), self.newest = self.newest, None
+            if time.monotonic() - arrival_time > self.timeout_seconds:
+                return None
             image = self.connection[1].convert_frame(frame)
         if self.first_arrival_time is None:
             self.first_arrival_time = arrival_time

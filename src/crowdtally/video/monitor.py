@@ -61,7 +61,7 @@ class CameraRunner:
             self.recording_seconds = recording.duration and min(recording.duration, self.duration_seconds)
             yield from self.sample_recording(recording)
             return
-        reader = LiveReader(container, self.open_container, failure_cause)
+        reader = LiveReader(container, self.open_container, failure_cause, self.camera.timeout_seconds)
         try:
             yield from self.sample_live_source(reader, start_time)
         finally:
@@ -97,7 +97,7 @@ class CameraRunner:
 
         def count_newest_frame() -> Record | None:
             frame = None if self.stop_event.is_set() else reader.read_newest_frame()
-            return frame and tracker.record_frame(frame, self.counter.count_image(frame.image))
+            return tracker.record_frame(frame, self.counter.count_image(frame.image)) if frame else None
 
         while not self.stop_event.is_set() and (now := time.monotonic()) - start_time < self.duration_seconds:
             cause = reader.pop_loss_cause()
@@ -110,12 +110,12 @@ class CameraRunner:
                 break
             elif now < due_time:
                 self.stop_event.wait(min(due_time - now, POLL_SECONDS))
-            # The frame is read when the model is free, so lag does not include the other cameras' inference.
-            elif reader.wait_for_packets(POLL_SECONDS) and (
-                record := self.inference_queue.submit(count_newest_frame).result()
-            ):
-                due_time = due_time + interval if now - due_time < interval / 2 else now + interval
-                yield record
+            elif reader.wait_for_packets(POLL_SECONDS):
+                # The frame is chosen after the backlog is decoded and the model is free, so lag includes neither.
+                reader.decode_pending_packets()
+                if record := self.inference_queue.submit(count_newest_frame).result():
+                    due_time = due_time + interval if now - due_time < interval / 2 else now + interval
+                    yield record
         if reader.first_arrival_time is None and last_cause and not self.stop_event.is_set():
             raise VideoError(f"no frame was received: {last_cause}")
 

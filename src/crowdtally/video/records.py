@@ -30,7 +30,7 @@ class Record:
     lag_seconds: float | None = None  # from a live frame's arrival to its record
 
     def format_time_utc(self) -> str | None:
-        return self.time_utc and self.time_utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return self.time_utc.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.time_utc else None
 
     def get_identity(self) -> dict[str, Any]:
         identity = {"camera": self.camera_name, "timestamp": self.timestamp}
@@ -38,7 +38,7 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `monitor --json` prints."""
-        values = self.get_identity() | {"status": self.status}
+        values: dict[str, Any] = self.get_identity() | {"status": self.status}
         if self.measurement:
             values |= self.measurement.to_dict(include_points=False)
             values["trend_people_per_minute"] = self.trends[None]

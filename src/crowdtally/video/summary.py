@@ -36,6 +36,7 @@ class CameraSummary:
     peaks: dict[SeriesKey, Peak] = field(default_factory=dict)
     rows: list[list[float]] = field(default_factory=list)  # the timestamp, the interval's bounds, then one per key
     samples_per_row: int = 1
+    calibration_text: str | None = None
     gaps: list[Span] = field(default_factory=list)
     alert_timestamps: list[float] = field(default_factory=list)
 
@@ -52,6 +53,8 @@ class CameraSummary:
             return
         if is_in_gap:
             self.gaps[-1][1] = record.timestamp
+        if calibration := record.measurement.geometry.calibration:
+            self.calibration_text = calibration.describe()
         self.alert_timestamps += [record.timestamp for event in record.events if event["type"] == "alert_raised"]
         values = [record.measurement.get_metric(*key) for key in self.keys]
         for key, value in zip(self.keys, values, strict=True):
@@ -78,6 +81,7 @@ class CameraSummary:
             f"{self.camera.name}: frames counted: {self.sample_count:,} in {format_timestamp(self.last_timestamp)}, "
             f"{gaps}, alerts raised: {len(self.alert_timestamps)}"
         ]
+        lines += [f"  {self.calibration_text}"] if self.calibration_text else []
         for (zone_name, metric), peak in self.peaks.items():
             lines.append(f"  {'' if zone_name is None else f'zone {zone_name}: '}peak {peak.describe(metric)}")
         return lines

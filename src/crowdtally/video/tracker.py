@@ -17,6 +17,7 @@ from crowdtally.video.records import Record, Status
 
 LIVE_FREEZE_TIMEOUT_SECONDS = 10.0
 MIN_TREND_SAMPLES = 3
+MIN_TREND_SPAN = 1 / 6  # of the window; the slope over a shorter span is mostly noise
 
 
 class TrendEstimator:
@@ -27,13 +28,13 @@ class TrendEstimator:
         self.samples: deque[list[float]] = deque()  # the timestamp, then the counts
 
     def add_counts(self, timestamp: float, counts: list[float]) -> list[float | None]:
-        """Return each count's trend in people per minute, or None until there are MIN_TREND_SAMPLES in the window."""
+        """Return each count's trend in people per minute, or None while the window has too few samples."""
         self.samples.append([timestamp, *counts])
         while self.samples[0][0] < timestamp - self.window_seconds:
             self.samples.popleft()
         centered = np.array(self.samples) - np.mean(self.samples, axis=0)
         times = centered[:, 0]
-        if len(times) < MIN_TREND_SAMPLES or not times.any():
+        if len(times) < MIN_TREND_SAMPLES or np.ptp(times) < MIN_TREND_SPAN * self.window_seconds - 1e-6:
             return [None] * len(counts)
         return list((60 * times @ centered[:, 1:] / (times @ times)).round(3).tolist())
 

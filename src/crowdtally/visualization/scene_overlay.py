@@ -47,11 +47,11 @@ class SceneCanvas:
         self.scale = np.array(image.size) / frame_size
         self.font_size = max(10, round(max(image.size) / 70))
         self.font = load_font(self.font_size)
-        self.line_width = max(1, self.font_size // 8)
-        self.label_boxes: list[Box] = []
+        self.line_width = max(2, self.font_size // 8)
+        self.label_boxes: list[Box] = [(0, 0, 15 * self.font_size, 7 * self.font_size)]  # the overlay's caption
 
     def draw_outline(self, vertices: ArrayLike, color: str = "white") -> None:
-        points = (np.asarray(vertices) * self.scale).tolist()
+        points = (np.asarray(vertices) * self.scale).round().tolist()
         for fill, width in (("black", self.line_width + 2), (color, self.line_width)):
             self.draw.line([*points, points[0]], fill=fill, width=width)
 
@@ -91,13 +91,11 @@ class SceneCanvas:
 
 def draw_scene(overlay: Image.Image, scene_result: SceneResult) -> Image.Image:
     """Return a copy of `overlay`, which shows the counted frame at any resolution, with the scene drawn on it."""
-    result, geometry = scene_result.result, scene_result.geometry
+    geometry = scene_result.geometry
     canvas = SceneCanvas(overlay.convert("RGB"), geometry.size)
     has_density = not np.isnan(scene_result.ground_density_map).all()
     if has_density:
-        layer = colorize_densities(scene_result.ground_density_map)
-        extent = np.minimum(np.array(geometry.size) / result.cell_size, layer.size).tolist()
-        layer = layer.resize(overlay.size, Image.Resampling.BILINEAR, box=(0, 0, *extent))
+        layer = colorize_densities(scene_result.ground_density_map).resize(overlay.size, Image.Resampling.BILINEAR)
         canvas.image.paste(layer, mask=layer)
     for ring in shapely.get_rings(shapely.get_parts(geometry.ignored_region)):
         vertices = shapely.get_coordinates(ring)
