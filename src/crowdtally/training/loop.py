@@ -88,10 +88,11 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["rate_factor"] * compute_learning_rate(schedule.progress, train)
         # Kernel tuning pays for crops of one size, and not for validation images, whose sizes all differ.
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            losses, output = self.objective.compute_losses(batch)
-            losses["loss"] = torch.stack(list(losses.values())).sum()
-            self.fabric.backward(losses["loss"])
+        torch.backends.cudnn.benchmark = True
+        losses, output = self.objective.compute_losses(batch)
+        losses["loss"] = torch.stack(list(losses.values())).sum()
+        self.fabric.backward(losses["loss"])
+        torch.backends.cudnn.benchmark = False
         if train.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.parameters, train.max_gradient_norm, foreach=True)
         self.optimizer.step()
