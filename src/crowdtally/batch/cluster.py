@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import batched
+from itertools import batched, repeat
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,8 @@ class BlockTask:
 def connect_cluster(address: str) -> Iterator[None]:
     if address in ("", "local") or "://" in address:
         raise UsageError(f"--cluster {address}: expected auto, or the HOST:PORT of a running Ray head node")
+    # Ray prints its notices of dead workers to stdout, among the results, and has no public setting for that.
+    ray._private.worker._worker_logs_enabled = False
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError, RayError) as error:
@@ -107,25 +109,32 @@ def recover_block(jobs: Sequence[Job], task: BlockTask, remote_arguments: dict[s
             yield build_failure_record(job, ImageError(f"its cluster worker failed ({type(error).__name__})"))
 
 
-def run_dataset(
+def map_blocks(
     blocks: Sequence[Sequence[Job]], task: BlockTask, remote_arguments: dict[str, Any]
-) -> Iterator[tuple[Job, Record]]:
-    rows = [{"index": index, "jobs": pickle.dumps(block)} for index, block in enumerate(blocks)]
-    dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map(task.count_block, **remote_arguments)
-    results = iter(dataset.iter_rows())
-    result = next(results, None)
-    for index, block in enumerate(blocks):
-        if result is not None and result["index"] == index:
-            yield from zip(block, pickle.loads(result["records"]), strict=True)
-            result = next(results, None)
-        else:
-            yield from zip(block, recover_block(block, task, remote_arguments), strict=True)
+) -> Iterator[list[Record] | None]:
+    """Yield the records of each block in order, or None for a block that failed."""
+    next_index = 0
+    while next_index < len(blocks):
+        rows = [{"index": index, "jobs": pickle.dumps(blocks[index])} for index in range(next_index, len(blocks))]
+        dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map(task.count_block, **remote_arguments)
+        end_index = len(blocks)
+        try:
+            for result in dataset.iter_rows():
+                yield from repeat(None, result["index"] - next_index)
+                yield pickle.loads(result["records"])
+                next_index = result["index"] + 1
+        except RayError:  # a node died with finished blocks: give up one block, and restart with the rest
+            end_index = min(next_index + 1, len(blocks))
+        yield from repeat(None, end_index - next_index)
+        next_index = end_index
 
 
 def run_jobs_on_cluster(jobs: Iterable[Job], settings: BatchSettings, model_hash: str) -> Iterator[tuple[Job, Record]]:
     """Yield what `run_jobs` yields. Call it within `connect_cluster`."""
     resources = select_resources(settings.device)
+    remote_arguments = resources | {"max_retries": RETRY_COUNT}
     task = BlockTask(settings, model_hash, Path.cwd(), max(1, resources["num_cpus"]))
     blocks = batched(jobs, JOBS_PER_BLOCK if settings.device == "cpu" else JOBS_PER_GPU_BLOCK)
     for dataset_blocks in batched(blocks, BLOCKS_PER_DATASET):
-        yield from run_dataset(dataset_blocks, task, resources | {"max_retries": RETRY_COUNT})
+        for block, records in zip(dataset_blocks, map_blocks(dataset_blocks, task, remote_arguments), strict=True):
+            yield from zip(block, records or recover_block(block, task, remote_arguments), strict=True)
