@@ -13,12 +13,9 @@ def adapt_node(adapter, source, target):
 
 
 def update_node(gru, state, message):
-    def convolve_pair(layer, first, second):
-        return F.conv2d(torch.cat([first, second], dim=1), layer.weight[:, :, None, None], layer.bias)
-
-    reset = convolve_pair(gru.reset_gate, state, message).sigmoid()
-    update = convolve_pair(gru.update_gate, state, message).sigmoid()
-    candidate = convolve_pair(gru.candidate, reset * state, message).tanh()
+    inputs = torch.cat([state, message], dim=1)
+    reset, update = gru.reset_gate(inputs).sigmoid(), gru.update_gate(inputs).sigmoid()
+    candidate = gru.candidate(torch.cat([reset * state, message], dim=1)).tanh()
     return (1 - update) * state + update * candidate
 
 

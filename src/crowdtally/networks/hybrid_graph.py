@@ -60,20 +60,22 @@ class Adapter(nn.Module):
 
 
 class ConvGru(nn.Module):
-    """U_GRU of eq. 8 and 9. Its 1 x 1 convolutions are linear layers on the channel axis."""
+    """U_GRU of eq. 8 and 9, with 1 x 1 convolutions."""
 
     def __init__(self, channel_count: int) -> None:
         super().__init__()
-        self.reset_gate = nn.Linear(2 * channel_count, channel_count)
-        self.update_gate = nn.Linear(2 * channel_count, channel_count)
-        self.candidate = nn.Linear(2 * channel_count, channel_count)
+        self.reset_gate = nn.Conv2d(2 * channel_count, channel_count, 1)
+        self.update_gate = nn.Conv2d(2 * channel_count, channel_count, 1)
+        self.candidate = nn.Conv2d(2 * channel_count, channel_count, 1)
+        assert self.update_gate.bias is not None
         nn.init.constant_(self.update_gate.bias, INITIAL_UPDATE_LOGIT)
 
-    def forward(self, state: Tensor, message: Tensor) -> Tensor:
-        inputs = torch.cat([state, message], dim=-1)
+    def forward(self, nodes: Tensor, messages: Tensor) -> Tensor:
+        state, message = merge_nodes(nodes), merge_nodes(messages)
+        inputs = torch.cat([state, message], dim=1)
         reset, update = self.reset_gate(inputs).sigmoid_(), self.update_gate(inputs).sigmoid_()
-        candidate = self.candidate(torch.cat([reset * state, message], dim=-1)).tanh_()
-        return torch.lerp(state, candidate, update)
+        candidate = self.candidate(torch.cat([reset * state, message], dim=1)).tanh_()
+        return split_nodes(torch.lerp(state, candidate, update), nodes)
 
 
 class CrossDomainStage(nn.Module):
@@ -107,8 +109,10 @@ class CrossScaleStage(nn.Module):
         self.gru = ConvGru(channel_count)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        # Conv(h_i - h_j) = Conv(h_i) - Conv(h_j) + bias: N convolutions serve all N(N - 1) edges.
-        projections = split_nodes(self.edge_conv(merge_nodes(nodes)), nodes)
+        # Conv(h_i - h_j) = p_i - p_j + bias, with p_i = Conv(h_i - h_0): N - 1 convolutions serve N(N - 1) edges.
+        first, others = nodes.split([1, self.node_count - 1])
+        projections = split_nodes(self.edge_conv(merge_nodes(others - first)), others)
+        projections = torch.cat([torch.zeros_like(first), projections])
         target_terms = self.edge_bias.to(projections.dtype) - projections
         messages = []
         for offset in range(1, self.node_count):  # the N edges from i = j - offset to j, at once
