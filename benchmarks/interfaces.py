@@ -75,6 +75,13 @@ def measure_cold_command(workspace: Workspace, *arguments: object) -> Measuremen
     return Measurement(seconds, max(run.peak_bytes for run in runs))
 
 
+def measure_finetuning(workspace: Workspace, dataset: Input, budget_seconds: int) -> Measurement:
+    """The command fills its time budget, so its speed shows in the number of steps."""
+    arguments = ("finetune", dataset, "--output", Output("model.onnx"), "--time-budget", budget_seconds, "--json")
+    run = run_python("-m", "crowdtally", *map(workspace.resolve_argument, arguments))
+    return replace(run, note=f"{json.loads(run.note)['step_count']:,} steps")
+
+
 def measure_training_step(workspace: Workspace, dataset: Input, overrides: Sequence[str]) -> Measurement:
     output_directory = Path(workspace.resolve_argument(Output("run")))
     options = [part for override in overrides for part in ("--set", override)]

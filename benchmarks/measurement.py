@@ -94,4 +94,4 @@ def run_python(*arguments: object) -> Measurement:
         if child.process.returncode:
             raise child.describe_failure()
         with child.output_path.open(errors="replace") as stream:
-            return Measurement(seconds, child.peak_bytes, stream.read(1000))
+            return Measurement(seconds, child.peak_bytes, stream.read(10_000))

@@ -8,6 +8,7 @@ from benchmarks.interfaces import (
     Output,
     measure_cold_command,
     measure_command,
+    measure_finetuning,
     measure_http,
     measure_library,
     measure_training_step,
@@ -90,7 +91,7 @@ def list_dataset_rows() -> Iterator[Row]:
         yield Row(f"CLI: dataset validate, {count} images", measure_command, ("dataset", "validate", dataset), count)
     dataset = Input("dataset", (20,))
     yield Row("CLI: training step, 8 crops of 256 px", measure_training_step, (dataset, TRAINING_OVERRIDES), None)
-    yield Row("CLI: finetune, 20 images", measure_command, ("finetune", dataset, "--output", Output("m.onnx")), None)
+    yield Row("CLI: finetune, 20 images, time budget of 60 s", measure_finetuning, (dataset, 60), None)
 
 
 ROWS = [*list_photo_rows(), *list_directory_rows(), *list_feature_rows(), *list_dataset_rows()]

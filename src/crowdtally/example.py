@@ -173,7 +173,7 @@ def generate_heads(generator: np.random.Generator, head_count: int, width: int, 
     emptiness = np.asarray(draw_noise(generator, (6, 5), (64, 64)))[lines, columns] + generator.normal(
         0, 45, len(cells)
     )
-    heads = cells[np.argsort(emptiness)[:head_count]]
+    heads: NDArray[np.float64] = cells[np.argsort(emptiness)[:head_count]]
     heads[:, 2] *= min(0.42, min(width, height) / 20 / spacing) * generator.uniform(0.92, 1.08, head_count)
     margin = np.minimum(heads[:, 2].max() * 0.7, np.array([width, height]) / 4)
     heads[:, :2] = margin + heads[:, :2] * ((width, height) - 2 * margin)

@@ -101,6 +101,14 @@ def test_unrelated_file_is_kept(run_count, content):
     assert (run_count(*COMMAND).exit_status, CSV_PATH.read_bytes()) == (2, content)
 
 
+def test_row_that_the_user_appended_is_not_dropped(run_count):
+    write_photo(Path("in/x.jpg"))
+    run_count(*COMMAND)
+    content = CSV_PATH.read_bytes() + b"total,12\r\n"
+    CSV_PATH.write_bytes(content)
+    assert (run_count(*COMMAND).exit_status, CSV_PATH.read_bytes()) == (2, content)
+
+
 def test_byte_order_mark_and_empty_rows_are_accepted(run_count):
     write_photos(Path("in"), 2)
     run_count(*COMMAND)

@@ -99,7 +99,7 @@ def select_resources(device: str) -> dict[str, int]:
 
 def recover_block(jobs: Sequence[Job], task: BlockTask, remote_arguments: dict[str, Any]) -> Iterator[Record]:
     """Run each job of a failed block as its own task, so that only an image that crashes its worker fails."""
-    remote_function = ray.remote(**remote_arguments)(lambda job: task.count_jobs([job])[0])
+    remote_function: Any = ray.remote(**remote_arguments)(lambda job: task.count_jobs([job])[0])
     for job, reference in [(job, remote_function.remote(job)) for job in jobs]:
         try:
             yield ray.get(reference)

@@ -7,7 +7,7 @@ import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import chain, pairwise
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TextIO
 
@@ -19,6 +19,7 @@ from crowdtally.files import write_atomically
 
 FORMAT_VERSION = 1
 OUTPUT_COLUMNS = ("overlay_path", "density_path")
+END_MARK = "\0"
 RESTART_HINT = "choose another --csv, or pass --overwrite to replace it"
 
 
@@ -50,6 +51,15 @@ def check_csv_path(path: Path, input_paths: Iterable[Path]) -> None:
         raise UsageError(f"--csv {path}: this is a directory; expected a path such as counts.csv")
     if path.resolve() in {Path(os.path.realpath(input_path)) for input_path in input_paths}:
         raise UsageError(f"--csv {path}: this file is also an input")
+
+
+def parse_rows(stream: TextIO) -> Iterator[tuple[list[str], bool]]:
+    """Yield each row that is not blank, and whether the file ends inside it: within a line, or within quotes."""
+    lines = (line if line.endswith(("\r", "\n")) else line + END_MARK for line in stream)
+    for *cells, last_cell in filter(None, csv.reader(chain(lines, [END_MARK]))):
+        row = [*cells, last_cell.rstrip(END_MARK)]
+        if any(map(str.strip, row)):
+            yield row, last_cell.endswith(END_MARK)
 
 
 class CsvStream(ExitStack):
@@ -101,15 +111,18 @@ class CsvFile(CsvStream):
 
     def read_rows(self, stream: TextIO) -> Iterator[dict[str, str]]:
         """Yield the rows, except a last one that a kill cut short."""
-        rows = (row for row in csv.reader(stream) if any(row))
+        rows = parse_rows(stream)
         try:
-            if next(rows, self.header) != self.header:
-                raise UsageError(f"{self.path}: exists, and its header is not this run's; {RESTART_HINT}")
-            for number, (row, next_row) in enumerate(pairwise(chain(rows, [[]])), 1):
-                if len(row) == len(self.header) and len(row[-1]) >= len(self.settings_cell):
-                    yield dict(zip(self.header, row, strict=True))
-                elif next_row or len(row) > len(self.header):
-                    raise UsageError(f"{self.path}: data row {number} does not match the header; {RESTART_HINT}")
+            header, _ = next(rows, (self.header, False))
+            for found, expected in zip_longest(header, self.header):
+                if found != expected:
+                    cause = f"its header has {found!r:.60} where this run writes {expected!r}"
+                    raise UsageError(f"{self.path}: exists, and {cause}; {RESTART_HINT}")
+            for number, (row, is_unterminated) in enumerate(rows, 1):
+                if len(row) == len(header) and len(row[-1]) >= len(self.settings_cell):
+                    yield dict(zip(header, row, strict=True))
+                elif not is_unterminated:
+                    raise UsageError(f"{self.path}: data row {number} was not written by crowdtally; {RESTART_HINT}")
         except csv.Error as error:
             raise UsageError(f"{self.path}: exists, and is not valid CSV ({error}); {RESTART_HINT}") from error
 

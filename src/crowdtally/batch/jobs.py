@@ -72,7 +72,7 @@ class JobSource:
         roots = [path if os.path.isdir(path) else path.parent for path in self.input_paths]  # noqa: PTH112
         real_parts = {root: Path(os.path.realpath(root)).parts[1:] for root in set(roots)}
         existing_roots = {root for path, root in zip(self.input_paths, roots, strict=True) if get_file_version(path)}
-        common_path = os.path.commonpath([Path(*real_parts[root]) for root in existing_roots] or [""])
+        common_path = os.path.commonpath([Path(*real_parts[root]) for root in existing_roots] or [Path()])
         common_length = len(Path(common_path).parts)
         for input_path, root in zip(self.input_paths, roots, strict=True):
             prefix, root_length = real_parts[root][common_length:], len(root.parts)

@@ -69,14 +69,14 @@ def write_overlay(
     """`result` is the count of the whole frame, before the scene was applied."""
     from crowdtally.inference.decoding import load_image
     from crowdtally.visualization.blur import obscure_heads
-    from crowdtally.visualization.overlay import render_overlay
+    from crowdtally.visualization.overlay import draw_overlay
 
     source_id = compute_source_id(job)
     path = select_output_path(directory, job, OVERLAY_SUFFIX, source_id, settings)
     image = load_image(job.image_path, MAX_JPEG_SIDE)
     if settings.blur_heads:
         obscure_heads(image, result)
-    image = render_overlay(image, scene_result.result if scene_result else result, style=settings.overlay_style)
+    draw_overlay(image, scene_result.result if scene_result else result, settings.overlay_style)
     if scene_result:
         from crowdtally.visualization.scene_overlay import draw_scene
 

@@ -25,7 +25,8 @@ def estimate_head_sizes(result: CountResult, points: FloatArray) -> FloatArray:
     if result.head_size_map is not None:
         last_cell = np.subtract(result.head_size_map.shape[::-1], 1)
         columns, rows = np.clip(points // result.cell_size, 0, last_cell).astype(int).T
-        return result.head_size_map[rows, columns]
+        sizes: FloatArray = np.minimum(result.head_size_map[rows, columns], max(result.width, result.height))
+        return sizes
     from scipy.spatial import KDTree
 
     distances: FloatArray = KDTree(result.points).query(points, k=[NEIGHBOR_RANK + 1])[0][:, 0]

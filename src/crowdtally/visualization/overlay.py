@@ -66,9 +66,9 @@ def draw_heatmap(image: Image.Image, result: CountResult) -> None:
         return
     density = gaussian_filter(result.density_map, max(1, math.sqrt(result.density_map.size) / 75))
     levels = np.sqrt(density / density.max()) * 280 - 25
-    extent = np.minimum(np.divide((result.width, result.height), result.cell_size), density.shape[::-1]).tolist()
+    columns, rows = np.minimum(np.divide((result.width, result.height), result.cell_size), density.shape[::-1]).tolist()
     layer = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-    layer = layer.resize(image.size, Image.Resampling.BICUBIC, (0, 0, *extent))
+    layer = layer.resize(image.size, Image.Resampling.BICUBIC, (0, 0, columns, rows))
     opacity = layer.point(HEAT_PALETTE[:, 3].tolist())
     layer.putpalette(HEAT_PALETTE[:, :3].tobytes())
     image.paste(layer.convert("RGB"), mask=opacity)
@@ -116,6 +116,15 @@ def draw_caption(image: Image.Image, result: CountResult, style: OverlayStyle) -
         draw_legend(image, style, left, middles[-1], unit)
 
 
+def draw_overlay(image: Image.Image, result: CountResult, style: OverlayStyle) -> None:
+    """Draw on an RGB `image` in place, which saves a copy of a large photo, and remove its metadata."""
+    if style not in ("points", "heatmap"):
+        raise UsageError(f"unknown overlay style {style!r}: expected points or heatmap")
+    image.info = {}
+    (draw_points if style == "points" else draw_heatmap)(image, result)
+    draw_caption(image, result, style)
+
+
 def render_overlay(
     image: Image.Image, result: CountResult, *, style: OverlayStyle = "points", blur_heads: bool = False
 ) -> Image.Image:
@@ -123,12 +132,8 @@ def render_overlay(
 
     `image` shows the upright frame of `result`, at any resolution.
     """
-    if style not in ("points", "heatmap"):
-        raise UsageError(f"unknown overlay style {style!r}: expected points or heatmap")
     overlay = image.convert("RGB")
-    overlay.info = {}
     if blur_heads:
         obscure_heads(overlay, result)
-    (draw_points if style == "points" else draw_heatmap)(overlay, result)
-    draw_caption(overlay, result, style)
+    draw_overlay(overlay, result, style)
     return overlay
