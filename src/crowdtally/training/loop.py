@@ -18,8 +18,9 @@ from crowdtally.training.batches import Batch, BatchSource
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, restore_checkpoint, save_checkpoint
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.domain_labels import DomainSupervisor
-from crowdtally.training.objective import Objective, Student, has_native_bfloat16
+from crowdtally.training.objective import Objective, Student
 from crowdtally.training.optimization import Schedule, WeightAverage, build_optimizer, compute_learning_rate
+from crowdtally.training.precision import exempt_slow_convolutions, has_native_bfloat16
 from crowdtally.training.reporting import Reporter
 
 MAX_WEIGHT = 1e4  # a larger weight means divergence, even while batch norm keeps the loss finite
@@ -60,6 +61,8 @@ class Trainer:
                 module.compile(dynamic=False)
         precision = config.runtime.precision
         uses_bfloat16 = precision == "bfloat16" or (precision == "auto" and has_native_bfloat16(fabric.device))
+        if uses_bfloat16 and fabric.device.type == "cpu":
+            exempt_slow_convolutions(network)
         self.objective = Objective(fabric.setup_module(self.student), teacher, supervisor, config.loss, uses_bfloat16)
         self.student.train()
         self.batch_norms = [

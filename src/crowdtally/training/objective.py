@@ -15,12 +15,6 @@ from crowdtally.training.losses import compute_map_losses, sum_per_crop
 from crowdtally.training.targets import Targets
 
 
-def has_native_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
 class Student(nn.Module):
     """Every trainable parameter: the network, and the projection of its features onto those of a teacher."""
 
