@@ -3,7 +3,7 @@ import pytest
 from tests.web.helpers import CHROMIUM_PATH, StubCounter, launch_browser, run_server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def client():
     """A client of a server with a StubCounter, shared by the tests that do not change it."""
     with run_server() as shared_client:

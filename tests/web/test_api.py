@@ -1,5 +1,6 @@
 """The public routes."""
 
+import gc
 import io
 import json
 import tempfile
@@ -13,6 +14,8 @@ from PIL import Image
 
 from crowdtally import CrowdCounter
 from crowdtally.example import draw_crowd
+from crowdtally.web.forms import UploadedFile
+from tests.video.helpers import wait_until
 from tests.web.helpers import create_photo, encode_image, post_image, run_server
 
 SCENE = '[[zones]]\nname = "left"\npolygon = [[0, 0], [400, 0], [400, 300], [0, 300]]\narea_m2 = 6\n'
@@ -116,6 +119,20 @@ def test_large_upload_is_not_spooled_to_disk(client, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))  # creating a temporary file would fail
     assert len(content) > 5_000_000
     assert post_image(client, content).json()["count"] == 48
+
+
+@pytest.mark.parametrize(
+    "content", [create_photo(), create_photo()[:-2000], b"text"], ids=["valid", "truncated", "text"]
+)
+def test_upload_is_freed_without_the_cycle_collector(client, content):
+    """A reference cycle would keep the photo, and its decoded pixels, in memory for an indefinite time."""
+    gc.collect()
+    gc.disable()
+    try:
+        post_image(client, content)
+        wait_until(lambda: not any(type(item) is UploadedFile for item in gc.get_objects()), timeout=10)
+    finally:
+        gc.enable()
 
 
 @given(st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters='"\\'), min_size=1))

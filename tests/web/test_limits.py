@@ -67,10 +67,11 @@ def test_stalled_upload_times_out_and_frees_its_slot():
         wait_for_request_count(client, 0)
 
 
-def test_abandoned_upload_frees_its_slot_without_a_traceback(client, capfd):
-    with start_upload(client, 1000, PART_HEADER):
-        wait_for_request_count(client, 1)
-    wait_for_request_count(client, 0)
+def test_abandoned_upload_frees_its_slot_without_a_traceback(capfd):
+    with run_server() as client:
+        with start_upload(client, 1000, PART_HEADER):
+            wait_for_request_count(client, 1)
+        wait_for_request_count(client, 0)
     assert capfd.readouterr().err == ""
 
 

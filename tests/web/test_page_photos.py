@@ -32,7 +32,7 @@ def read_colors(page, points):
     """Return the displayed colour of each of the photo's pixels `points`."""
     positions = [locate_pixel(page, point) for point in points]
     screenshot = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-    return [screenshot.getpixel((round(x), round(y))) for x, y in positions]
+    return [screenshot.getpixel((int(x), int(y))) for x, y in positions]
 
 
 def test_dropped_photos_are_counted_and_downloaded(open_page):
@@ -111,6 +111,7 @@ def test_zoom_and_pan_keep_20000_points_on_the_photo(open_page):
         page = open_page(client)
         add_photo(page)
         expect(page.locator("#count")).to_have_text("20,000")
+        assert read_colors(page, [(202, 303)]) == [(255, 214, 10)]
         x, y = map(round, locate_pixel(page, (202, 303)))
         page.mouse.move(x, y)
         page.mouse.wheel(0, -1000)
@@ -124,13 +125,22 @@ def test_zoom_and_pan_keep_20000_points_on_the_photo(open_page):
         assert np.allclose(read_colors(page, [(202, 303), (204, 306)]), [(255, 214, 10), (128, 128, 128)], atol=10)
 
 
-def test_phone_width_needs_no_horizontal_scrolling_and_takes_taps(open_page, client):
+def test_phone_width_needs_no_horizontal_scrolling_and_takes_taps_and_pinches(open_page, client):
     page = open_page(client, viewport={"width": 340, "height": 800}, has_touch=True, is_mobile=True)
     add_photo(page, "a-very-long-file-name-" * 5 + ".jpg")
     select_option(page, "Correct")
     page.touchscreen.tap(*locate_pixel(page, (300, 200)))
     expect(page.locator("#correction-summary")).to_have_text("49 points: 1 added, 0 removed")
     assert page.evaluate("document.documentElement.scrollWidth") == 340
+    x, y = locate_pixel(page, (400, 300))
+    width = page.locator("#photo-layer").bounding_box()["width"]
+    session = page.context.new_cdp_session(page)
+    for event_type, offsets in (("touchStart", (-30, 30)), ("touchMove", (-90, 90)), ("touchEnd", ())):
+        touch_points = [{"x": x + offset, "y": y} for offset in offsets]
+        session.send("Input.dispatchTouchEvent", {"type": event_type, "touchPoints": touch_points})
+    assert locate_pixel(page, (400, 300)) == pytest.approx((x, y), abs=1)
+    assert page.locator("#photo-layer").bounding_box()["width"] == pytest.approx(3 * width, rel=0.01)
+    expect(page.locator("#correction-summary")).to_have_text("49 points: 1 added, 0 removed")
 
 
 def test_page_explains_limits_and_waits_for_a_full_queue(open_page, blocked_counter):

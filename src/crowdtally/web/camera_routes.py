@@ -22,7 +22,7 @@ def list_cameras(context: Context) -> list[CameraState]:
 @router.get("/cameras/{index}/frame", response_class=Response, responses=JPEG_RESPONSE | describe_errors(404, 422))
 def draw_frame(index: int, context: Context) -> Response:
     """The latest frame of the camera at `index` in `/cameras`, with its points and zones."""
-    record = context.live_view and context.live_view.get_frame_record(index)
+    record = context.live_view.get_frame_record(index) if context.live_view else None
     if record is None or record.frame is None:
         raise HTTPException(404, f"camera {index} does not exist, or has sent no frame")
     image = load_image(record.frame, MAX_FRAME_SIDE)

@@ -1,5 +1,6 @@
 """The state behind the live view: each camera's latest record and recent history, in bounded memory."""
 
+import sys
 import threading
 import time
 from collections import deque
@@ -112,7 +113,9 @@ class LiveView:
 
         self.histories = {camera.name: CameraHistory(camera) for camera in cameras}
         self.lock = threading.Lock()
-        self.monitor = Monitor(cameras, counter, self.add_record)
+        self.monitor = Monitor(
+            cameras, counter, self.add_record, lambda _, error: print(f"error: {error}", file=sys.stderr)
+        )
 
     def add_record(self, record: "Record") -> None:
         with self.lock:

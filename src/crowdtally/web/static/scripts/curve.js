@@ -6,7 +6,11 @@ import { formatInterval, formatNumber, formatRecordTime } from "./format.js";
 const WIDTH = 600; // the SVG's viewBox
 const HEIGHT = 100;
 const HEADROOM = 1.15;
-export const METRIC_LABELS = { count: "count", people_per_m2: "people per m²", peak_people_per_m2: "peak people per m²" };
+export const METRIC_LABELS = {
+  count: "count",
+  people_per_m2: "people per m²",
+  peak_people_per_m2: "peak people per m²",
+};
 
 /** Return SVG path data. The line is broken at each null, and a lone sample is a dot. */
 function buildSeriesPath(timestamps, values, mapValue) {
@@ -45,5 +49,8 @@ export function renderCurve(figure, { zone, metric, thresholds, values }, { reco
   getPart(".series").setAttribute("d", buildSeriesPath(timestamps, values, mapValue));
   getPart(".thresholds").setAttribute("d", thresholds.map((value) => `M0 ${mapValue(value)}H${WIDTH}`).join(""));
   const alerts = record?.active_alerts ?? [];
-  figure.classList.toggle("alerting", alerts.some((alert) => alert.zone === zone && alert.metric === metric));
+  figure.classList.toggle(
+    "alerting",
+    alerts.some((alert) => alert.zone === zone && alert.metric === metric),
+  );
 }

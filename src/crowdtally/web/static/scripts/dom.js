@@ -35,7 +35,11 @@ export const renderNotices = (container, messages) => renderRows(container, "not
 export function listenToRows(container, type, selector, handler) {
   container.addEventListener(type, ({ target }) => {
     const control = target.closest(selector);
-    if (control) handler([...container.children].findIndex((row) => row.contains(control)), control);
+    if (control)
+      handler(
+        [...container.children].findIndex((row) => row.contains(control)),
+        control,
+      );
   });
 }
 

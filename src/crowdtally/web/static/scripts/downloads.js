@@ -43,7 +43,11 @@ async function downloadCounts() {
 
 async function downloadLabels() {
   const entries = listLabelledPhotos().map((photo) => [photo, photo.labels]);
-  const images = entries.map(([{ name, result }, { points }]) => ({ name, size: [result.width, result.height], points }));
+  const images = entries.map(([{ name, result }, { points }]) => ({
+    name,
+    size: [result.width, result.height],
+    points,
+  }));
   saveBlob(await (await postJson("page/labels", { images })).blob(), "labels.csv");
   for (const [photo, labels] of entries) photo.savedLabels = labels;
 }
@@ -51,7 +55,9 @@ async function downloadLabels() {
 async function downloadScene() {
   const { scene } = state;
   if (scene.ground_plane && !isGroundComplete(scene)) {
-    throw new Error("The scene was not saved: give four or more ground control points their positions, or remove them.");
+    throw new Error(
+      "The scene was not saved: give four or more ground control points their positions, or remove them.",
+    );
   }
   saveBlob(await formatScene(scene), "scene.toml");
   state.savedScene = scene;

@@ -9,7 +9,8 @@ const INFERRED_COLOR = "#3cc8ff";
 const ADDED_COLOR = "#5dff8a";
 const REMOVED_COLOR = "#ff5d52";
 const MAX_RADIUS = 4;
-const MAX_DISC_COUNT = 3000; // more visible points are drawn as squares, which are several times cheaper
+const MAX_DISC_COUNT = 1500; // more visible points are drawn as squares, which are far cheaper
+let squareImage = null;
 
 /** Return the stage positions of the points in view, as a flat array of x, y. */
 function projectVisiblePoints(viewport, points, margin) {
@@ -24,19 +25,38 @@ function projectVisiblePoints(viewport, points, margin) {
   return coordinates;
 }
 
-function fillMarkers(context, coordinates, radius, color, isSquare) {
+function fillDiscs(context, coordinates, radius, color) {
   context.fillStyle = color;
   for (let index = 0; index < coordinates.length; index += 2) {
-    const x = coordinates[index];
-    const y = coordinates[index + 1];
-    if (isSquare) {
-      context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
-    } else {
-      context.beginPath();
-      context.arc(x, y, radius, 0, 2 * Math.PI);
-      context.fill();
+    context.beginPath();
+    context.arc(coordinates[index], coordinates[index + 1], radius, 0, 2 * Math.PI);
+    context.fill();
+  }
+}
+
+function drawDiscs(context, coordinates, radius, color) {
+  fillDiscs(context, coordinates, radius + Math.min(1, radius / 3), OUTLINE_COLOR);
+  fillDiscs(context, coordinates, radius, color);
+}
+
+/** Replace the canvas with squares written straight into its pixels: one canvas call in place of one per point. */
+function drawSquares(context, layers, radius) {
+  const { width, height } = context.canvas;
+  const ratio = devicePixelRatio;
+  const side = Math.round(2 * radius * ratio);
+  if (squareImage?.width !== width || squareImage.height !== height) squareImage = new ImageData(width, height);
+  const pixels = new Uint32Array(squareImage.data.buffer).fill(0);
+  for (const [coordinates, color] of layers) {
+    const [pixel] = new Uint32Array(Uint8Array.of(...color.match(/\w\w/g).map((hex) => parseInt(hex, 16)), 255).buffer);
+    for (let index = 0; index < coordinates.length; index += 2) {
+      const left = Math.round(coordinates[index] * ratio - side / 2);
+      const top = Math.round(coordinates[index + 1] * ratio - side / 2);
+      for (let y = Math.max(top, 0); y < Math.min(top + side, height); y++) {
+        for (let x = Math.max(left, 0); x < Math.min(left + side, width); x++) pixels[y * width + x] = pixel;
+      }
     }
   }
+  context.putImageData(squareImage, 0, 0);
 }
 
 function drawCrosses(context, coordinates, radius, color) {
@@ -59,12 +79,12 @@ export function drawPoints(context, viewport, photo) {
   const [inferred, detected, added, removed] = ["inferred", "detected", "added", "removed"].map((name) =>
     projectVisiblePoints(viewport, groups[name], MAX_RADIUS + 2),
   );
-  const isSquare = inferred.length + detected.length > 2 * MAX_DISC_COUNT;
-  for (const [coordinates, color] of [[inferred, INFERRED_COLOR], [detected, DETECTED_COLOR]]) {
-    if (!isSquare) fillMarkers(context, coordinates, radius + Math.min(1, radius / 3), OUTLINE_COLOR, false);
-    fillMarkers(context, coordinates, radius, color, isSquare);
-  }
-  fillMarkers(context, added, radius + 2, OUTLINE_COLOR, false);
-  fillMarkers(context, added, radius + 1, ADDED_COLOR, false);
+  const layers = [
+    [inferred, INFERRED_COLOR],
+    [detected, DETECTED_COLOR],
+  ];
+  if (inferred.length + detected.length > 2 * MAX_DISC_COUNT) drawSquares(context, layers, radius);
+  else for (const [coordinates, color] of layers) drawDiscs(context, coordinates, radius, color);
+  drawDiscs(context, added, radius + 1, ADDED_COLOR);
   if (removed.length <= 2 * MAX_DISC_COUNT) drawCrosses(context, removed, radius + 1, REMOVED_COLOR);
 }

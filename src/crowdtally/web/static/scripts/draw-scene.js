@@ -20,7 +20,10 @@ function drawOutline(context, vertices, { isClosed = true, fillColor } = {}) {
     context.fillStyle = fillColor;
     context.fill();
   }
-  for (const [color, width] of [[OUTLINE_COLOR, 4], [ZONE_COLOR, 2]]) {
+  for (const [color, width] of [
+    [OUTLINE_COLOR, 4],
+    [ZONE_COLOR, 2],
+  ]) {
     Object.assign(context, { strokeStyle: color, lineWidth: width, lineJoin: "round" });
     context.stroke();
   }
@@ -45,7 +48,8 @@ function drawLabel(context, text, [x, y], color) {
   context.fillText(text, x, y + 1, MAX_LABEL_WIDTH);
 }
 
-const computeMeanPoint = (points) => [0, 1].map((axis) => points.reduce((sum, point) => sum + point[axis], 0) / points.length);
+const computeMeanPoint = (points) =>
+  [0, 1].map((axis) => points.reduce((sum, point) => sum + point[axis], 0) / points.length);
 
 export function drawScene(context, viewport) {
   const { scene, tool, draftPolygon } = state;

@@ -20,7 +20,10 @@ async function readDirectory(directory, prefix = "") {
     for (const entry of batch) {
       if (entry.isDirectory) entries.push(...(await readDirectory(entry, `${prefix}${entry.name}/`)));
       else if (isVisibleImage(entry)) {
-        entries.push({ file: await new Promise((resolve, reject) => entry.file(resolve, reject)), name: prefix + entry.name });
+        entries.push({
+          file: await new Promise((resolve, reject) => entry.file(resolve, reject)),
+          name: prefix + entry.name,
+        });
       }
     }
   }
@@ -41,7 +44,8 @@ async function openFiles(pendingEntries) {
   showError("");
   try {
     const entries = await pendingEntries;
-    if (entries.length === 0) throw new Error("No photo was found in what you dropped. Drop image files or their directory.");
+    if (entries.length === 0)
+      throw new Error("No photo was found in what you dropped. Drop image files or their directory.");
     const photoEntries = entries.filter((entry) => !isSceneFile(entry));
     if (photoEntries.length > 0) addPhotos(photoEntries);
     for (const { file } of entries.filter(isSceneFile)) await loadScene(file);

@@ -1,11 +1,12 @@
 // Numbers and times as the page shows them.
 
 const MISSING_VALUE = "–";
+const NUMBER_FORMATS = [0, 1, 2].map(
+  (digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }),
+);
 
-export function formatNumber(value, fractionDigits = 0) {
-  if (value == null) return MISSING_VALUE;
-  return value.toLocaleString("en-US", { minimumFractionDigits: fractionDigits, maximumFractionDigits: fractionDigits });
-}
+export const formatNumber = (value, fractionDigits = 0) =>
+  value == null ? MISSING_VALUE : NUMBER_FORMATS[fractionDigits].format(value);
 
 export const formatInterval = (bounds) => bounds?.map((bound) => formatNumber(bound)).join(" to ") ?? MISSING_VALUE;
 

@@ -15,7 +15,9 @@ function describeCalibration(scene) {
   if (!isGroundComplete(scene)) return "Type each point's position in metres, from any origin.";
   const calibration = getMeasurement(state.selectedPhoto)?.result?.ground_plane;
   if (!calibration) return "";
-  const [height, error] = [calibration.camera_height_m, calibration.reprojection_error_px].map((value) => formatNumber(value, 1));
+  const [height, error] = [calibration.camera_height_m, calibration.reprojection_error_px].map((value) =>
+    formatNumber(value, 1),
+  );
   return `Camera ${height} m above the ground; reprojection error ${error} pixels.`;
 }
 
@@ -46,7 +48,9 @@ function renderGroundPanel() {
 
 export function initializeGroundPanel() {
   listenToRows(list, "change", "input", (index, input) =>
-    editScene(({ ground_plane: plane }) => (plane.world_points_m[index][input.name === "x" ? 0 : 1] = readNumber(input))),
+    editScene(
+      ({ ground_plane: plane }) => (plane.world_points_m[index][input.name === "x" ? 0 : 1] = readNumber(input)),
+    ),
   );
   listenToRows(list, "click", "[data-action=remove]", removeControlPoint);
   heightInput.addEventListener("change", () =>

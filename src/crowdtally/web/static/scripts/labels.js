@@ -4,7 +4,8 @@ import { applyEdit } from "./history.js";
 import { findNearestIndex, roundPoint } from "./points.js";
 import { state } from "./store.js";
 
-export const replacePoints = (photo, points) => applyEdit(photo, "labels", { ...photo.labels, points, isIncluded: true });
+export const replacePoints = (photo, points) =>
+  applyEdit(photo, "labels", { ...photo.labels, points, isIncluded: true });
 
 export const includeLabels = (photo, isIncluded) => applyEdit(photo, "labels", { ...photo.labels, isIncluded });
 

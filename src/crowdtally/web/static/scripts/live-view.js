@@ -41,13 +41,18 @@ function renderCamera(article, camera) {
   article.classList.toggle("unavailable", !["starting", "ok", "ended"].includes(status));
   const frameTime = camera.frame_timestamp === null ? "" : formatRecordTime(record, camera.frame_timestamp);
   setText(getPart(".frame-time"), frameTime && `Latest frame: ${frameTime}`);
-  renderNotices(getPart(".alerts"), [camera.error, ...(record?.active_alerts ?? []).map(describeAlert)].filter(Boolean));
+  renderNotices(
+    getPart(".alerts"),
+    [camera.error, ...(record?.active_alerts ?? []).map(describeAlert)].filter(Boolean),
+  );
   renderNotices(getPart(".warnings"), record?.warnings ?? []);
   const events = camera.events.slice(-DISPLAYED_EVENT_COUNT).reverse();
   renderRows(getPart(".events"), "event-template", events, (row, event) =>
     setText(row, `${formatRecordTime(event)} · ${event.description}`),
   );
-  renderRows(getPart(".curves"), "curve-template", camera.curves, (figure, curve) => renderCurve(figure, curve, camera));
+  renderRows(getPart(".curves"), "curve-template", camera.curves, (figure, curve) =>
+    renderCurve(figure, curve, camera),
+  );
 }
 
 async function refreshCameras() {
@@ -55,7 +60,9 @@ async function refreshCameras() {
   try {
     const cameras = await getJson("cameras", buildRequestOptions());
     renderRows(list, "camera-template", cameras, renderCamera);
-    await Promise.all(cameras.map((camera, index) => updateFrame(list.children[index].querySelector("img"), camera, index)));
+    await Promise.all(
+      cameras.map((camera, index) => updateFrame(list.children[index].querySelector("img"), camera, index)),
+    );
     setMessage(getElement("live-error"), "");
   } catch (error) {
     setMessage(getElement("live-error"), `These figures are out of date. ${error.message}`);

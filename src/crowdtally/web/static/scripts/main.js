@@ -29,7 +29,9 @@ async function initializePage() {
   readTokenFromUrl();
   const settings = await getJson("page/settings");
   updateState({ settings, view: settings.has_cameras ? "live" : "photos" });
-  const [megabytes, megapixels] = [settings.max_body_bytes, settings.max_pixels].map((limit) => formatNumber(limit / 1e6));
+  const [megabytes, megapixels] = [settings.max_body_bytes, settings.max_pixels].map((limit) =>
+    formatNumber(limit / 1e6),
+  );
   setText(getElement("limits"), `Up to ${megabytes} MB and ${megapixels} megapixels each.`);
   getElement("views").hidden = !settings.has_cameras;
   listenToRadios("view", (view) => updateState({ view }));

@@ -39,9 +39,7 @@ function renderPhotoList() {
 }
 
 export function initializePhotoList() {
-  listenToRows(list, "click", "[data-action=select]", (index) =>
-    updateState({ selectedPhoto: state.photos[index], draftPolygon: [] }),
-  );
+  listenToRows(list, "click", "[data-action=select]", (index) => updateState({ selectedPhoto: state.photos[index] }));
   listenToRows(list, "click", "[data-action=remove]", (index) => removePhoto(state.photos[index]));
   subscribe(renderPhotoList);
 }

@@ -39,7 +39,10 @@ export function listenToPointer(stage, viewport) {
     viewport.panBy(position.map((value, axis) => (value - previous[axis]) / positionsById.size));
     if (otherPosition) {
       const [before, after] = [previous, position].map((point) => Math.max(1, measureDistance(point, otherPosition)));
-      viewport.zoomBy(after / before, position.map((value, axis) => (value + otherPosition[axis]) / 2));
+      viewport.zoomBy(
+        after / before,
+        position.map((value, axis) => (value + otherPosition[axis]) / 2),
+      );
     }
   });
 

@@ -47,6 +47,8 @@ function renderResult() {
 export function initializeResultPanel() {
   getElement("retry-count").addEventListener("click", retryFailedPhotos);
   getElement("clear-points").addEventListener("click", () => replacePoints(state.selectedPhoto, []));
-  getElement("include-labels").addEventListener("change", ({ target }) => includeLabels(state.selectedPhoto, target.checked));
+  getElement("include-labels").addEventListener("change", ({ target }) =>
+    includeLabels(state.selectedPhoto, target.checked),
+  );
   subscribe(renderResult);
 }

@@ -9,6 +9,7 @@ import { listenToKeyboard, ZOOM_STEP } from "./keyboard.js";
 import { isPending, postSnapshot } from "./photos.js";
 import { listenToPointer } from "./pointer.js";
 import { state, subscribe } from "./store.js";
+import { cancelPolygon } from "./tools.js";
 import { Viewport } from "./viewport.js";
 
 const stage = getElement("stage");
@@ -52,6 +53,7 @@ function describeStage(photo) {
 function renderStage() {
   const photo = state.selectedPhoto?.result ? state.selectedPhoto : null;
   if (photo && photo !== displayedPhoto) viewport.fitPhoto([photo.result.width, photo.result.height]);
+  if (photo !== displayedPhoto) cancelPolygon();
   displayedPhoto = photo;
   photoLayer.showPhoto(photo);
   heatmapLayer.showPhoto(state.layer === "heatmap" ? photo : null);

@@ -13,12 +13,17 @@ function renderToolbar() {
   getElement("redo").disabled = !canRedo();
   getElement("draft-controls").hidden = state.draftPolygon.length === 0;
   getElement("finish-polygon").disabled = state.draftPolygon.length < MIN_VERTEX_COUNT;
-  setText(getElement("tool-hint"), TOOL_HINTS[state.tool] + (isOnGround ? " Outline where people stand, not their heads." : ""));
+  setText(
+    getElement("tool-hint"),
+    TOOL_HINTS[state.tool] + (isOnGround ? " Outline where people stand, not their heads." : ""),
+  );
 }
 
 export function initializeToolbar() {
   // Points are corrected only while they are visible.
-  listenToRadios("tool", (tool) => updateState({ tool, draftPolygon: [], layer: tool === "points" ? tool : state.layer }));
+  listenToRadios("tool", (tool) =>
+    updateState({ tool, draftPolygon: [], layer: tool === "points" ? tool : state.layer }),
+  );
   listenToRadios("layer", (layer) => updateState({ layer, tool: state.tool === "points" ? "pan" : state.tool }));
   getElement("undo").addEventListener("click", undoEdit);
   getElement("redo").addEventListener("click", redoEdit);

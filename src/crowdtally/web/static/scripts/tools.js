@@ -13,8 +13,10 @@ export const TOOL_HINTS = {
   pan: "Drag to move the photo. Scroll or pinch to zoom.",
   points: "Click a missed head to add a point, or a wrong point to remove it. Zoom in where heads are close together.",
   zones: "Click each corner of the zone, then the first corner again. Drag a corner to move it.",
-  ignored_areas: "Outline what must not be counted, such as a poster or a screen: click each corner, then the first again.",
-  ground: "Click four or more spots on level ground, such as the corners of a square, then type their positions in metres.",
+  ignored_areas:
+    "Outline what must not be counted, such as a poster or a screen: click each corner, then the first again.",
+  ground:
+    "Click four or more spots on level ground, such as the corners of a square, then type their positions in metres.",
 };
 
 /** Photo pixels per scene pixel, on each axis. */

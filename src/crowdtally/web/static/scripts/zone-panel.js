@@ -1,6 +1,15 @@
 // The zones and ignored areas in the sidebar, with each zone's figures.
 
-import { getElement, listenToRows, readNumber, renderNotices, renderRows, setMessage, setText, setValue } from "./dom.js";
+import {
+  getElement,
+  listenToRows,
+  readNumber,
+  renderNotices,
+  renderRows,
+  setMessage,
+  setText,
+  setValue,
+} from "./dom.js";
 import { formatInterval, formatNumber } from "./format.js";
 import { applyEdit } from "./history.js";
 import { getMeasurement, isStale } from "./measurements.js";
@@ -39,7 +48,9 @@ function renderZonePanel() {
   const measurement = getMeasurement(selectedPhoto);
   const figuresByName = new Map(Object.entries(measurement?.result?.zones ?? {}));
   zoneList.ariaBusy = String(isStale(selectedPhoto));
-  renderRows(zoneList, "zone-template", scene.zones, (row, zone) => renderZoneRow(row, zone, figuresByName.get(zone.name) ?? {}));
+  renderRows(zoneList, "zone-template", scene.zones, (row, zone) =>
+    renderZoneRow(row, zone, figuresByName.get(zone.name) ?? {}),
+  );
   renderRows(ignoredList, "ignored-template", scene.ignored_areas, renderIgnoredRow);
   setMessage(getElement("scene-error"), measurement?.error);
   getElement("scene-hint").hidden = scene.zones.length > 0;
@@ -56,7 +67,10 @@ function changeZone(index, input) {
 
 export function initializeZonePanel() {
   listenToRows(zoneList, "change", "input", changeZone);
-  for (const [list, key] of [[zoneList, "zones"], [ignoredList, "ignored_areas"]]) {
+  for (const [list, key] of [
+    [zoneList, "zones"],
+    [ignoredList, "ignored_areas"],
+  ]) {
     listenToRows(list, "click", "[data-action=remove]", (index) => editScene((scene) => scene[key].splice(index, 1)));
   }
   getElement("clear-scene").addEventListener("click", () => applyEdit(state, "scene", EMPTY_SCENE));
