@@ -20,6 +20,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".pnm", ".webp"}
     | {".tif", ".tiff", ".avif", ".jp2", ".heic", ".heif", ".hif"}
 )
+READ_BLOCK_SIZE = 2**20  # each block releases and retakes the GIL, which is slow among many threads
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 TRANSPOSE_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -83,7 +84,9 @@ def open_stream(stream: BinaryIO, name: str) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(stream)
-    return Image.open(stream, formats=IMAGE_FORMATS)
+    image = Image.open(stream, formats=IMAGE_FORMATS)
+    image.decodermaxblock = READ_BLOCK_SIZE
+    return image
 
 
 def convert_array(array: NDArray[Any]) -> Image.Image:

@@ -24,7 +24,7 @@ def reduce_bit_depth(image: Image.Image) -> Image.Image:
 
     Cameras store 10, 12 or 14 bits in 16-bit files, so white is the top of the smallest depth that holds the image.
     """
-    maximum = max(float(np.nan_to_num(strip, posinf=0).max()) for _, strip in iterate_strips(image))
+    maximum = max(float(np.nan_to_num(np.asarray(strip), posinf=0).max()) for _, strip in iterate_strips(image))
     levels = (1, *WHITE_LEVELS) if image.mode == "F" else WHITE_LEVELS
     white_level = next((level for level in levels if maximum <= level), maximum)
     converted = Image.new("L", image.size)

@@ -17,7 +17,7 @@ from crowdtally.models.onnx_runtime import create_session
 from crowdtally.models.runtime import FloatArray, get_core_count
 from crowdtally.training.graph_builder import Array, iterate_node_values
 
-RANGE_MARGIN = 1.1  # other images exceed the calibration range
+RANGE_MARGIN = 1.2  # other images exceed the calibration range
 MIN_CHANNEL_RANGE = 0.25  # of the median channel's: a channel may be inactive on the calibration images alone
 RANGE_SHARING_OPS = ("Add", "Resize")
 

@@ -12,7 +12,7 @@ from crowdtally.training.activation_ranges import Quantization
 from crowdtally.training.graph_builder import Array, GraphBuilder
 from crowdtally.training.weight_rounding import compute_hessian, fit_integer_layer, round_weights
 
-SAMPLE_COUNT = 24_000  # output positions on which a layer is fitted
+TOKEN_SAMPLE_COUNT = 8000
 STEM_PIXEL_COUNT = 4
 TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 UNIT_SCALE = np.float32(1)
@@ -23,21 +23,22 @@ class QuantizedTensor(NamedTuple):
     quantization: Quantization
 
 
-def add_conversion(
-    builder: GraphBuilder, op_type: str, name: str, scale: FloatArray | np.float32, zero_point: np.uint8, owner: str
-) -> str:
-    """Add a QuantizeLinear or DequantizeLinear node, with one scale or one per channel."""
-    return builder.add_node(op_type, [name, scale, np.full(scale.shape, zero_point)], owner)
-
-
 def get_attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def fit_convolution(
-    node: onnx.NodeProto, weights: FloatArray, inputs: Array, quantization: Quantization, targets: FloatArray
+    node: onnx.NodeProto,
+    weights: FloatArray,
+    inputs: Array,
+    quantization: Quantization,
+    targets: FloatArray,
+    positions: Array,
 ) -> tuple[Array, FloatArray, FloatArray]:
-    """Return integer weights, scales and biases that map the uint8 `inputs` to the float `targets`."""
+    """Return integer weights, scales and biases that map the uint8 `inputs` to the float `targets`.
+
+    They are fitted at `positions` (N, 3): the crop's index, and the row and the column as shares of its size.
+    """
     attributes = get_attributes(node)
     group_count, (top, left, bottom, right) = attributes["group"], attributes["pads"]
     (row_stride, column_stride), (row_step, column_step) = attributes["strides"], attributes["dilations"]
@@ -45,9 +46,7 @@ def fit_convolution(
     extent = ((weights.shape[2] - 1) * row_step + 1, (weights.shape[3] - 1) * column_step + 1)
     windows = sliding_window_view(padded, extent, (2, 3))  # type: ignore[call-overload]
     windows = windows[:, :, ::row_stride, ::column_stride, ::row_step, ::column_step]
-    grid_shape = targets[:, 0].shape
-    positions = np.sort(np.random.default_rng(0).permutation(np.prod(grid_shape))[:SAMPLE_COUNT])
-    images, rows, columns = np.unravel_index(positions, grid_shape)
+    images, rows, columns = (positions * (1, *targets.shape[2:])).astype(np.intp).T
 
     def gather_samples(values: Array) -> FloatArray:
         samples = values[images, :, rows, columns].reshape(len(positions), group_count, -1)
@@ -113,7 +112,7 @@ def is_stem(node: onnx.NodeProto, weights: FloatArray) -> bool:
 
 
 def add_integer_stem(
-    builder: GraphBuilder, node: onnx.NodeProto, targets: FloatArray, output: Quantization, owner: str
+    builder: GraphBuilder, node: onnx.NodeProto, targets: FloatArray, positions: Array, output: Quantization, owner: str
 ) -> str:
     """Convolve the uint8 image itself, with the normalisation folded into the weights and the biases.
 
@@ -122,7 +121,8 @@ def add_integer_stem(
     """
     pixels = Quantization(1 / np.array(PIXEL_STD, np.float32), UNIT_SCALE, np.uint8(PADDING_COLOR[1]))
     image = builder.values["image"].transpose(0, 3, 1, 2)
-    integers, scales, biases = fit_convolution(node, builder.constants[node.input[1]], image, pixels, targets)
+    weights = builder.constants[node.input[1]]
+    integers, scales, biases = fit_convolution(node, weights, image, pixels, targets, positions)
     channel_count = len(integers)
     packed = np.zeros((2, channel_count, 3, 3, 2 * STEM_PIXEL_COUNT), np.int8)  # pixel, output, RGB, row, column
     packed[0, ..., 3:6] = packed[1, ..., 5:8] = integers
@@ -145,20 +145,24 @@ def add_integer_linear(builder: GraphBuilder, source: str, weights: FloatArray, 
     """Multiply by `weights` (K, N), stored as int8 `stored_name` (N, K) with `stored_name`.scale (N,).
 
     Each token is quantised at run time with its own scale, since a transformer's tokens differ widely in magnitude.
+    A few channels hold large constants, which would use up the range, so the mean token bypasses the quantiser.
     """
-    last_axis = np.array([-1])
-    magnitudes = builder.add_node("ReduceMax", [builder.add_node("Abs", [source], owner), last_axis], owner)
+    samples = builder.values[source].reshape(-1, len(weights))
+    samples = np.random.default_rng(0).choice(samples, min(len(samples), TOKEN_SAMPLE_COUNT), replace=False)
+    mean_token = samples.mean(0)
+    centered = builder.add_node("Sub", [source, mean_token], owner)
+    magnitudes = builder.add_node("ReduceMax", [builder.add_node("Abs", [centered], owner), np.array([-1])], owner)
     token_scales = builder.add_node("Mul", [magnitudes, np.float32(1 / 127)], owner)
     token_scales = builder.add_node("Add", [token_scales, np.float32(1e-12)], owner)
-    normalized = builder.add_node("Div", [source, token_scales], owner)
+    normalized = builder.add_node("Div", [centered, token_scales], owner)
     tokens = builder.add_node("QuantizeLinear", [normalized, UNIT_SCALE, np.uint8(128)], owner)
 
-    samples = builder.values[normalized].reshape(-1, len(weights))
-    samples = np.random.default_rng(0).choice(samples, min(len(samples), SAMPLE_COUNT // 3), replace=False)
+    samples = 127 * samples / np.abs(samples).max(1, keepdims=True).clip(min=1e-12)
     integers, scales = round_weights(weights[None], compute_hessian(samples[None]))
     stored = {stored_name: integers[0].T, f"{stored_name}.scale": scales.ravel()}
     builder.constants |= stored
     builder.values |= stored
     inputs = [tokens, builder.add_node("Transpose", [stored_name], owner), UNIT_SCALE, f"{stored_name}.scale"]
     product = builder.add_node("MatMulIntegerToFloat", [*inputs, np.uint8(128)], owner, domain="com.microsoft")
-    return builder.add_node("Mul", [product, token_scales], owner)
+    product = builder.add_node("Mul", [product, token_scales], owner)
+    return builder.add_node("Add", [product, mean_token @ weights], owner)

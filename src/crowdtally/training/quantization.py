@@ -13,36 +13,18 @@ import numpy as np
 import onnx
 
 from crowdtally.errors import UsageError
-from crowdtally.inference.decoding import ImageReader, ImageSource, resize_region, scale_size
-from crowdtally.inference.scale import select_initial_scale
-from crowdtally.models.card import ModelCard
+from crowdtally.inference.decoding import ImageSource
 from crowdtally.models.model_file import read_card
 from crowdtally.models.onnx_runtime import save_folded_graph
-from crowdtally.models.runtime import pad_tile
 from crowdtally.training import integer_layers as layers
 from crowdtally.training.activation_ranges import ActivationRanges, Quantization
 from crowdtally.training.export import save_model
 from crowdtally.training.graph_builder import Array, GraphBuilder, iterate_node_values, read_initializers
+from crowdtally.training.quantization_samples import sample_crops, sample_positions
 
-RANGE_CROP_SIZE, RANGE_PIXELS = 768, 100_000_000  # ranges need many pixels: a clipped activation loses people
+RANGE_CROP_SIZE, RANGE_PIXELS = 768, 60_000_000  # ranges need many pixels: a clipped activation loses people
 FIT_CROP_SIZE, FIT_PIXELS = 384, 10_000_000  # these crops are in memory together, at about 200 bytes a pixel
-MAX_CROPS_PER_IMAGE = 2
 MIN_INTEGER_CHANNELS = 8  # narrower convolutions are the readouts and the patch embedding, which stay in float
-
-
-def sample_crops(images: Sequence[ImageSource], card: ModelCard, max_side: int, pixel_count: int) -> list[Array]:
-    """Return uint8 (1, side, side, 3) crops at the scale of counting, spread evenly over `images`."""
-    side = max(max_side // card.layout.size_multiple, 1) * card.layout.size_multiple
-    crop_count = min(pixel_count // side**2, MAX_CROPS_PER_IMAGE * len(images))
-    generator, crops = np.random.default_rng(0), []
-    for index in range(crop_count):
-        with ImageReader(images[index * len(images) // crop_count]) as reader:
-            scale = select_initial_scale(reader.size, card.input)
-            width, height = size = scale_size(reader.size, scale)
-            left, top = (int(generator.integers(max(length - side, 0) + 1)) for length in size)
-            box = (left, top, min(left + side, width), min(top + side, height))
-            crops.append(np.asarray(pad_tile(resize_region(reader.decode(scale).pixels, size, box), side))[None])
-    return crops
 
 
 class GraphQuantizer:
@@ -53,6 +35,7 @@ class GraphQuantizer:
     ) -> None:
         self.model, self.linear_names, self.ranges, self.crops = model, linear_names, ranges, crops
         self.constants = read_initializers(model)
+        self.positions = sample_positions(model, crops)
         self.builder = GraphBuilder(model, self.constants, {"image": crops})
         # These are keyed by the float graph's tensor names.
         self.float_values: dict[str, Array] = {}
@@ -62,8 +45,11 @@ class GraphQuantizer:
         if name in self.quantized:
             return self.quantized[name]
         quantization = self.ranges.select_quantization(name)
-        scales, zero_point = quantization.channel_scales, quantization.zero_point
-        converted = layers.add_conversion(self.builder, "QuantizeLinear", name, scales, zero_point, name)
+        # QuantizeLinear with a scale per channel is slow on channels-last data.
+        normalized = self.builder.add_node("Mul", [name, 1 / quantization.channel_ranges[:, None, None]], name)
+        converted = self.builder.add_node(
+            "QuantizeLinear", [normalized, quantization.scale, quantization.zero_point], name
+        )
         return layers.QuantizedTensor(converted, quantization)
 
     def dequantize_tensor(self, name: str, *, keep_normalized: bool = False) -> str:
@@ -71,7 +57,8 @@ class GraphQuantizer:
             return name
         source, quantization = self.quantized[name]
         scale = quantization.scale if keep_normalized else quantization.channel_scales
-        return layers.add_conversion(self.builder, "DequantizeLinear", source, scale, quantization.zero_point, name)
+        zero_points = np.full(scale.shape, quantization.zero_point)
+        return self.builder.add_node("DequantizeLinear", [source, scale, zero_points], name)
 
     def is_integer_convolution(self, node: onnx.NodeProto) -> bool:
         if node.op_type != "Conv" or node.input[1] not in self.constants:
@@ -87,11 +74,11 @@ class GraphQuantizer:
             name = consumers[0].output[0]
         output = self.ranges.select_quantization(name)
         if layers.is_stem(node, weights):
-            converted = layers.add_integer_stem(self.builder, node, targets, output, name)
+            converted = layers.add_integer_stem(self.builder, node, targets, self.positions, output, name)
         else:
             source = self.quantize_tensor(node.input[0])
             inputs, attributes = self.builder.values[source.name], layers.get_attributes(node)
-            layer = layers.fit_convolution(node, weights, inputs, source.quantization, targets)
+            layer = layers.fit_convolution(node, weights, inputs, source.quantization, targets, self.positions)
             converted = layers.add_integer_convolution(self.builder, source, layer, output, name, attributes)
         self.quantized[name] = layers.QuantizedTensor(converted, output)
 
@@ -128,10 +115,10 @@ class GraphQuantizer:
         if self.is_integer_convolution(node):
             self.convert_convolution(node)
         elif node.op_type == "DepthToSpace" and self.has_uniform_ranges(node.input[0]):
-            source, output = self.quantized[node.input[0]]
+            source, quantization = self.quantized[node.input[0]]
             shuffled = layers.add_pixel_shuffle(self.builder, source, layers.get_attributes(node)["blocksize"], name)
-            ranges = output.channel_ranges[: self.float_values[name].shape[1]]
-            self.quantized[name] = layers.QuantizedTensor(shuffled, output._replace(channel_ranges=ranges))
+            ranges = quantization.channel_ranges[: self.float_values[name].shape[1]]
+            self.quantized[name] = layers.QuantizedTensor(shuffled, quantization._replace(channel_ranges=ranges))
         elif node.op_type == "MatMul" and node.input[1] in self.linear_names:
             source, weights = self.dequantize_tensor(node.input[0]), self.constants[node.input[1]]
             product = layers.add_integer_linear(self.builder, source, weights, self.linear_names[node.input[1]], name)
@@ -141,9 +128,7 @@ class GraphQuantizer:
             converted.input[:] = [self.dequantize_tensor(source, keep_normalized=bool(output)) for source in node.input]
             self.builder.append_node(converted)
             if output is not None:  # ONNX Runtime fuses the node and its conversions into an integer operator
-                integers = layers.add_conversion(
-                    self.builder, "QuantizeLinear", name, output.scale, output.zero_point, name
-                )
+                integers = self.builder.add_node("QuantizeLinear", [name, output.scale, output.zero_point], name)
                 self.quantized[name] = layers.QuantizedTensor(integers, output)
 
     def convert_graph(self) -> tuple[list[onnx.NodeProto], dict[str, Array]]:
