@@ -87,7 +87,7 @@ class TrainConfig(Settings):
     initial_model: str | None = None
     teacher: str | None = None
 
-    optimizer: Literal["adamw", "adam"] = "adamw"
+    optimizer: Literal["adamw", "adam", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     backbone_rate_factor: NonNegativeFloat = 0.6
     vit_rate_factor: NonNegativeFloat = 0.1

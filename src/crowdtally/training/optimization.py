@@ -12,7 +12,10 @@ from torch import nn
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.config import TrainConfig
+from crowdtally.training.muon import Muon, is_hidden_matrix
 from crowdtally.training.objective import Student
+
+OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
 
 
 def get_rate_factor(name: str, network: CrowdNetwork, config: TrainConfig) -> float:
@@ -27,16 +30,18 @@ def get_rate_factor(name: str, network: CrowdNetwork, config: TrainConfig) -> fl
 
 
 def build_optimizer(student: Student, config: TrainConfig) -> torch.optim.Optimizer:
-    groups: defaultdict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    groups: defaultdict[tuple[float, float, bool], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in student.named_parameters():
         if parameter.requires_grad:
             is_decayed = config.optimizer == "adam" or parameter.ndim > 1
-            groups[get_rate_factor(name, student.network, config), config.weight_decay * is_decayed].append(parameter)
+            rate_factor = get_rate_factor(name, student.network, config)
+            uses_muon = config.optimizer == "muon" and is_hidden_matrix(parameter)
+            groups[rate_factor, config.weight_decay * is_decayed, uses_muon].append(parameter)
     parameter_groups = [
-        {"params": parameters, "rate_factor": rate_factor, "weight_decay": weight_decay}
-        for (rate_factor, weight_decay), parameters in groups.items()
+        {"params": parameters, "rate_factor": rate_factor, "weight_decay": weight_decay, "uses_muon": uses_muon}
+        for (rate_factor, weight_decay, uses_muon), parameters in groups.items()
     ]
-    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[config.optimizer](parameter_groups, fused=True)
+    return OPTIMIZERS[config.optimizer](parameter_groups, fused=True)
 
 
 def compute_learning_rate(progress: float, config: TrainConfig) -> float:
