@@ -1,0 +1,65 @@
+"""The training settings of a fine-tuning run."""
+
+import math
+from typing import NamedTuple
+
+from crowdtally.finetuning.baseline import Baseline
+from crowdtally.models.card import ModelCard
+from crowdtally.models.runtime import round_up
+from crowdtally.training.config import AugmentationConfig, TrainConfig, TrainingConfig
+from crowdtally.training.crops import CropPlanner
+from crowdtally.training.domain_config import DomainConfig
+
+BATCH_SIZE, CROP_SIZE = 4, 192
+FIXED_SCALE_SPREAD, VARYING_SCALE_SPREAD = 1.25, 1.7  # the scale augmentation's largest factor
+MIN_STEP_COUNT = 100  # per run, unless the time ends first
+ALWAYS_FROZEN_MODULES = ("vit.", "domain_encoder.")
+
+
+class Recipe(NamedTuple):
+    learning_rate: float
+    frozen_modules: tuple[str, ...]
+    freeze_batch_norm_after: float
+    fold_count: int
+    epoch_count: int  # per run; more did not lower the held-out error
+
+
+# For a base model that already finds the subject. The backbone's first layers are the costliest to train.
+ADAPTATION_RECIPE = Recipe(
+    3e-4, ("backbone.model.conv_stem.", "backbone.model.bn1.", "backbone.model.blocks.0."), 0, 4, 15
+)
+RETRAINING_RECIPE = Recipe(1e-3, (), 0, 3, 20)
+
+
+def build_config(card: ModelCard, recipe: Recipe, baseline: Baseline) -> TrainingConfig:
+    scale = baseline.training_scale
+    spread = VARYING_SCALE_SPREAD if baseline.fixed_scale is None else FIXED_SCALE_SPREAD
+    return TrainingConfig(
+        name=card.name,
+        subject=card.subject,
+        input=card.input,
+        domains=DomainConfig(loss_weight=0),
+        augmentation=AugmentationConfig(scale_range=(scale / spread, scale, scale * spread), aspect_ratio=0.1),
+        train=TrainConfig(
+            epochs=recipe.epoch_count,
+            batch_size=BATCH_SIZE,
+            crop_size=(round_up(CROP_SIZE, card.layout.size_multiple),) * 2,
+            min_side=card.input.min_side,
+            max_side=card.input.max_side or TrainConfig.model_fields["max_side"].default,
+            learning_rate=recipe.learning_rate,
+            weight_decay=0,
+            warmup_fraction=0.1,
+            averaging_fraction=0.2,
+            freeze_batch_norm_after=recipe.freeze_batch_norm_after,
+            frozen_modules=[*ALWAYS_FROZEN_MODULES, *recipe.frozen_modules],
+        ),
+    )
+
+
+def compute_step_limit(planner: CropPlanner, recipe: Recipe) -> int:
+    """Return the steps of one run. An epoch is as many pixels as the images have at their training scale."""
+    pixel_count = sum(
+        math.prod(image.size) * (image.base_scale * image.scale_range[1]) ** 2 for image in planner.images
+    )
+    batch_pixel_count = planner.config.train.batch_size * math.prod(planner.config.train.crop_size)
+    return max(MIN_STEP_COUNT, round(recipe.epoch_count * pixel_count / batch_pixel_count))
