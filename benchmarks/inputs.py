@@ -56,15 +56,14 @@ def write_dataset(path: Path, photo_directory: Path | None, image_count: int) ->
         np.savetxt(path / f"{index:06}.txt", points, "%.2f")
 
 
-def write_video(path: Path, photo_directory: Path | None, seconds: int) -> None:
+def write_video(path: Path, photo_directory: Path | None, seconds: int, width: int, height: int) -> None:
     """Write an H.264 pan across one photo."""
     import av
 
-    width, height = STANDARD_SIZE
     photo = create_typical_photo(photo_directory, (width + 200, height), 0)
     with av.open(str(path), "w", format="mp4") as container:
-        stream = container.add_stream("libx264", FRAME_RATE, {"preset": "ultrafast"})
-        stream.width, stream.height = STANDARD_SIZE
+        stream = container.add_stream("libx264", FRAME_RATE, {"preset": "veryfast"})
+        stream.width, stream.height = width, height
         for index in range(seconds * FRAME_RATE):
             left = abs(index % 400 - 200)
             container.mux(stream.encode(av.VideoFrame.from_image(photo.crop((left, 0, left + width, height)))))

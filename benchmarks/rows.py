@@ -17,6 +17,7 @@ from benchmarks.measurement import Measurement
 
 SIZES = {"320 x 240": (320, 240), "1024 x 768": (1024, 768), "12 MP": (4000, 3000), "48 MP": (8000, 6000)}
 STANDARD_SIZE = "1024 x 768"
+VIDEO_SIZE = (1920, 1080)
 HEAD_COUNTS = (10, 20_000)
 TRAINING_OVERRIDES = (
     "train.steps=8",
@@ -79,8 +80,9 @@ def list_feature_rows() -> Iterator[Row]:
         yield Row(f"library: {count} zones alone, {name}", measure_library, ("zones", "fast", photo, scene))
     yield Row(f"HTTP: count with 4 zones, {name}", measure_http, (photo, Input("scene", (4,), ".toml")))
     for seconds, interval, frame_count in ((2, 0, 50), (20, 0, 500), (20, 1, 20)):
-        arguments = ("monitor", Input("video", (seconds,), ".mp4"), "--json", "--sample-interval", interval)
-        name = f"CLI: video of {seconds} s, {'one frame a second' if interval else 'every frame'}"
+        video = Input("video", (seconds, *VIDEO_SIZE), ".mp4")
+        arguments = ("monitor", video, "--json", "--sample-interval", interval)
+        name = f"CLI: 1080p video of {seconds} s, {'one frame a second' if interval else 'every frame'}"
         yield Row(name, measure_command, arguments, frame_count)
 
 

@@ -153,3 +153,13 @@ def test_overlay_follows_its_options_and_drops_metadata(client):
         assert (overlay.size, dict(overlay.getexif()), b"private" in response.content) == ((800, 600), {}, False)
         overlays.append(np.asarray(overlay))
     assert not any(np.array_equal(overlays[0], overlay) for overlay in overlays[1:])
+
+
+def test_overlay_blurs_heads_in_an_ignored_area(client):
+    scene = "[[ignored_areas]]\npolygon = [[0, 300], [800, 300], [800, 600], [0, 600]]\n"
+    content = encode_image(Image.effect_noise((800, 600), 60))
+    contrasts = []
+    for blur_heads in ("false", "true"):
+        response = post_image(client, content, path="/overlay", data={"scene": scene, "blur_heads": blur_heads})
+        contrasts.append(np.asarray(Image.open(io.BytesIO(response.content)).crop((440, 440, 460, 460))).std())
+    assert contrasts[1] < contrasts[0] / 4

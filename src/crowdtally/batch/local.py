@@ -33,7 +33,7 @@ def build_record(job: Job, result: CountResult, settings: BatchSettings) -> Reco
         scene_result = measure_scene(result, settings.scene)
     record = (scene_result or result).to_dict(include_points=settings.include_points)
     if directory := settings.overlay_directory:
-        record["overlay_path"] = str(write_overlay(directory, job, result, scene_result, settings))
+        record["overlay_path"] = str(write_overlay(directory, job, scene_result or result, settings))
     if directory := settings.density_directory:
         counted_result = scene_result.result if scene_result else result
         record["density_path"] = str(write_density_map(directory, job, counted_result, settings))

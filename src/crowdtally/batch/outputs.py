@@ -63,24 +63,14 @@ def write_density_map(directory: Path, job: Job, result: CountResult, settings: 
     return path
 
 
-def write_overlay(
-    directory: Path, job: Job, result: CountResult, scene_result: SceneResult | None, settings: BatchSettings
-) -> Path:
-    """`result` is the count of the whole frame, before the scene was applied."""
+def write_overlay(directory: Path, job: Job, result: CountResult | SceneResult, settings: BatchSettings) -> Path:
     from crowdtally.inference.decoding import load_image
-    from crowdtally.visualization.blur import obscure_heads
     from crowdtally.visualization.overlay import draw_overlay
 
     source_id = compute_source_id(job)
     path = select_output_path(directory, job, OVERLAY_SUFFIX, source_id, settings)
     image = load_image(job.image_path, MAX_JPEG_SIDE)
-    if settings.blur_heads:
-        obscure_heads(image, result)
-    draw_overlay(image, scene_result.result if scene_result else result, settings.overlay_style)
-    if scene_result:
-        from crowdtally.visualization.scene_overlay import draw_scene
-
-        image = draw_scene(image, scene_result)
+    image = draw_overlay(image, result, settings.overlay_style, blur_heads=settings.blur_heads)
     with write_atomically(path) as temporary_path:
         image.save(temporary_path, "JPEG", quality=92, subsampling="4:4:4", comment=build_tag(source_id))
     return path

@@ -1,5 +1,6 @@
 """The `crowdtally` entry point."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -54,6 +55,8 @@ def build_app(command_names: tuple[str, ...] = COMMAND_NAMES) -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line and exit. Only the requested command is imported, which shortens start-up."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding
     requested_names = tuple(name for name in COMMAND_NAMES if name in arguments[:1])
     try:
         build_app(requested_names or COMMAND_NAMES)(arguments, prog_name="crowdtally")

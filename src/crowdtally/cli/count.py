@@ -1,6 +1,5 @@
 """`crowdtally count`."""
 
-import io
 import json
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, ScaleO
 from crowdtally.cli.progress import track_progress
 from crowdtally.cli.startup import shorten_startup
 from crowdtally.errors import UsageError
-from crowdtally.visualization.formatting import format_count, format_interval
+from crowdtally.visualization.formatting import format_count, format_ground_plane, format_interval
 
 if TYPE_CHECKING:
     from crowdtally.batch.run import BatchRun
@@ -45,13 +44,13 @@ def format_record(record: dict[str, Any], *, include_path: bool) -> str:
     prefix = f"{record['image_path']}: " if include_path else ""
     lines = [prefix + format_figures(record, record["subject"])]
     lines += [f"  {name}: {format_figures(zone, record['subject'])}" for name, zone in record.get("zones", {}).items()]
+    if ground_plane := record.get("ground_plane"):
+        lines.append(f"  {format_ground_plane(ground_plane)}")
     return "\n".join(map(escape_text, lines))
 
 
 def print_results(run: "BatchRun", stdout_format: Literal["text", "json"] | None) -> int:
     """Print results to stdout, and warnings and errors to stderr. Return the number of failures."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be outside the terminal's encoding
     paths, failure_count = run.source.input_paths, 0
     for error in run.kept_errors:
         failure_count += 1

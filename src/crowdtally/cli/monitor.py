@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import signal
 import sys
 import time
@@ -111,8 +110,6 @@ def run_monitor(
     from crowdtally.video.outputs import MonitorOutputs, derive_video_paths, validate_output_paths
     from crowdtally.video.sources import is_file
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a zone's name may be outside the terminal's encoding
     if not sources and not cameras_path:
         raise UsageError("name a SOURCE (a video file, a URL or a webcam number) or --cameras FILE")
     defaults = {"sample_interval_seconds": sample_interval, "timeout_seconds": timeout}

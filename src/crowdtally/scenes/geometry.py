@@ -31,10 +31,6 @@ class GroundCalibration:
     reprojection_error_px: float
     warnings: tuple[str, ...]
 
-    def describe(self) -> str:
-        height, error = self.camera_height_m, self.reprojection_error_px
-        return f"ground plane: camera height {height:.1f} m, reprojection error {error:.1f} px"
-
     def to_dict(self) -> dict[str, Any]:
         keys = ("camera_height_m", "focal_length_px", "reprojection_error_px")
         return {key: round(getattr(self, key), 3) for key in keys}

@@ -12,9 +12,8 @@ from PIL import Image, ImageOps
 
 from crowdtally.files import write_atomically
 from crowdtally.video.records import METRIC_UNITS, Record, format_timestamp
-from crowdtally.visualization.blur import obscure_heads
 from crowdtally.visualization.overlay import render_overlay
-from crowdtally.visualization.scene_overlay import SceneCanvas, draw_scene
+from crowdtally.visualization.scene_overlay import SceneCanvas
 
 MAX_FRAME_SIDE = 1920
 TIME_BASE = Fraction(1, 1000)
@@ -28,10 +27,7 @@ def render_record(record: Record, size: tuple[int, int], *, blur_heads: bool = F
         image = Image.new("RGB", size, GAP_COLOR)
     else:
         frame = record.frame if record.frame.size == size else ImageOps.contain(record.frame, size)
-        if blur_heads:
-            frame = frame.copy()
-            obscure_heads(frame, record.measurement.unfiltered_result)
-        image = draw_scene(render_overlay(frame, record.measurement.result), record.measurement)
+        image = render_overlay(frame, record.measurement, blur_heads=blur_heads)
         image = image if image.size == size else ImageOps.pad(image, size)
     canvas = SceneCanvas(image, size)
     time = record.format_time_utc() or format_timestamp(record.timestamp)

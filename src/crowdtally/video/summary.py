@@ -7,6 +7,7 @@ import numpy as np
 from crowdtally.scenes.schema import METRICS, Metric
 from crowdtally.video.cameras import Camera
 from crowdtally.video.records import METRIC_UNITS, Record, format_timestamp
+from crowdtally.visualization.formatting import format_ground_plane
 
 MAX_SERIES_LENGTH = 2048
 
@@ -54,7 +55,7 @@ class CameraSummary:
         if is_in_gap:
             self.gaps[-1][1] = record.timestamp
         if calibration := record.measurement.geometry.calibration:
-            self.calibration_text = calibration.describe()
+            self.calibration_text = format_ground_plane(calibration.to_dict())
         self.alert_timestamps += [record.timestamp for event in record.events if event["type"] == "alert_raised"]
         values = [record.measurement.get_metric(*key) for key in self.keys]
         for key, value in zip(self.keys, values, strict=True):

@@ -65,10 +65,7 @@ def blur_discs(image: Image.Image, centers: FloatArray, radii: FloatArray, sampl
 
 
 def obscure_heads(image: Image.Image, result: CountResult) -> None:
-    """Blur the heads of `result` in place. `image` is RGB, and shows the counted frame at any resolution.
-
-    Pass the result from before a scene was applied, since people in an ignored area have faces too.
-    """
+    """Blur the heads of `result` in place. `image` is RGB, and shows the counted frame at any resolution."""
     points = np.concatenate([result.points, find_density_peaks(result)])
     scale = np.divide(image.size, (result.width, result.height))
     sizes = np.maximum(estimate_head_sizes(result, points) * scale.max(), 2 * SAMPLES_PER_HEAD)

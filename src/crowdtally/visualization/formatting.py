@@ -8,3 +8,8 @@ def format_count(count: float, subject: str) -> str:
 
 def format_interval(low: float, high: float) -> str:
     return f"90% interval: {low:,.0f} to {high:,.0f}"
+
+
+def format_ground_plane(calibration: dict[str, float]) -> str:
+    height, error = calibration["camera_height_m"], calibration["reprojection_error_px"]
+    return f"ground plane: camera height {height:.1f} m, reprojection error {error:.1f} px"

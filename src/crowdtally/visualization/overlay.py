@@ -1,8 +1,10 @@
 """Draw a count on its photo: a point on each head or a heat map, and a caption."""
 
+from __future__ import annotations
+
 import math
 from functools import lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -13,6 +15,9 @@ from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING
 from crowdtally.visualization.blur import estimate_head_sizes, obscure_heads
 from crowdtally.visualization.fonts import load_font
 from crowdtally.visualization.formatting import format_count, format_interval
+
+if TYPE_CHECKING:
+    from crowdtally.scenes.measurement import SceneResult
 
 type OverlayStyle = Literal["points", "heatmap"]
 
@@ -116,24 +121,31 @@ def draw_caption(image: Image.Image, result: CountResult, style: OverlayStyle) -
         draw_legend(image, style, left, middles[-1], unit)
 
 
-def draw_overlay(image: Image.Image, result: CountResult, style: OverlayStyle) -> None:
-    """Draw on an RGB `image` in place, which saves a copy of a large photo, and remove its metadata."""
+def draw_overlay(
+    image: Image.Image, result: CountResult | SceneResult, style: OverlayStyle, *, blur_heads: bool
+) -> Image.Image:
+    """Like `render_overlay`, but draws on the RGB `image` itself, which saves a copy of a large photo."""
     if style not in ("points", "heatmap"):
         raise UsageError(f"unknown overlay style {style!r}: expected points or heatmap")
+    if not isinstance(result, CountResult):
+        from crowdtally.visualization.scene_overlay import draw_scene
+
+        if blur_heads:
+            obscure_heads(image, result.unfiltered_result)  # people in an ignored area have faces too
+        return draw_scene(draw_overlay(image, result.result, style, blur_heads=False), result)
     image.info = {}
+    if blur_heads:
+        obscure_heads(image, result)
     (draw_points if style == "points" else draw_heatmap)(image, result)
     draw_caption(image, result, style)
+    return image
 
 
 def render_overlay(
-    image: Image.Image, result: CountResult, *, style: OverlayStyle = "points", blur_heads: bool = False
+    image: Image.Image, result: CountResult | SceneResult, *, style: OverlayStyle = "points", blur_heads: bool = False
 ) -> Image.Image:
     """Return an RGB copy of `image` with `result` drawn on it, and without metadata such as a GPS position.
 
     `image` shows the upright frame of `result`, at any resolution.
     """
-    overlay = image.convert("RGB")
-    if blur_heads:
-        obscure_heads(overlay, result)
-    draw_overlay(overlay, result, style)
-    return overlay
+    return draw_overlay(image.convert("RGB"), result, style, blur_heads=blur_heads)

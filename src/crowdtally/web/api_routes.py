@@ -6,9 +6,10 @@ from crowdtally import __version__
 from crowdtally.inference.decoding import load_image
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.measurement import SceneResult, measure_scene
+from crowdtally.visualization.overlay import render_overlay
 from crowdtally.web.context import Context, ServerContext
 from crowdtally.web.forms import CountForm, OverlayForm, describe_form, read_form
-from crowdtally.web.rendering import MAX_JPEG_SIDE, build_image_response, build_json_response, draw_result
+from crowdtally.web.rendering import MAX_JPEG_SIDE, build_image_response, build_json_response
 from crowdtally.web.schemas import JPEG_RESPONSE, UPLOAD_ERRORS, Count, Health, ModelDescription, describe_errors
 
 public_router = APIRouter()
@@ -58,6 +59,8 @@ async def draw_overlay(request: Request, context: Context) -> Response:
     def render_response() -> Response:
         result = count_form(context, form)
         image = load_image(form.image.content, MAX_JPEG_SIDE)
-        return build_image_response(draw_result(image, result, style=form.style, blur_heads=form.blur_heads == "true"))
+        return build_image_response(
+            render_overlay(image, result, style=form.style, blur_heads=form.blur_heads == "true")
+        )
 
     return await context.run_image_job(request, form.image, render_response)

@@ -3,9 +3,10 @@
 from fastapi import APIRouter, HTTPException, Response
 
 from crowdtally.inference.decoding import load_image
+from crowdtally.visualization.overlay import render_overlay
 from crowdtally.web.context import Context
 from crowdtally.web.live import CameraState
-from crowdtally.web.rendering import build_image_response, draw_result
+from crowdtally.web.rendering import build_image_response
 from crowdtally.web.schemas import JPEG_RESPONSE, describe_errors
 
 MAX_FRAME_SIDE = 1280
@@ -26,4 +27,4 @@ def draw_frame(index: int, context: Context) -> Response:
     if record is None or record.frame is None:
         raise HTTPException(404, f"camera {index} does not exist, or has sent no frame")
     image = load_image(record.frame, MAX_FRAME_SIDE)
-    return build_image_response(draw_result(image, record.measurement) if record.measurement else image)
+    return build_image_response(render_overlay(image, record.measurement) if record.measurement else image)

@@ -9,9 +9,7 @@ from PIL import Image
 
 from crowdtally.inference.decoding import scale_size
 from crowdtally.inference.result import CountResult
-from crowdtally.scenes.measurement import SceneResult
-from crowdtally.visualization.overlay import draw_heatmap, render_overlay
-from crowdtally.visualization.scene_overlay import draw_scene
+from crowdtally.visualization.overlay import draw_heatmap
 
 JPEG_QUALITY = 90
 MAX_JPEG_SIDE = 65_500
@@ -27,12 +25,6 @@ def build_image_response(image: Image.Image, image_format: Literal["jpeg", "png"
     buffer = io.BytesIO()
     image.save(buffer, image_format, quality=JPEG_QUALITY, compress_level=1)
     return Response(buffer.getvalue(), media_type=f"image/{image_format}")
-
-
-def draw_result(image: Image.Image, result: CountResult | SceneResult, **overlay_options: Any) -> Image.Image:
-    if isinstance(result, CountResult):
-        return render_overlay(image, result, **overlay_options)
-    return draw_scene(render_overlay(image, result.result, **overlay_options), result)
 
 
 def draw_heatmap_layer(result: CountResult) -> Image.Image:
