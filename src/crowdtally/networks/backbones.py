@@ -41,7 +41,8 @@ class Backbone(nn.Module):
         self.model = create_timm_model(name, pretrained, out_indices=indices, **options)
         if isinstance(self.model, timm.models.MobileNetV3Features | timm.models.EfficientNetFeatures):
             # timm keeps every stage of these families, and the last may be the classifier's 1 x 1 expansion.
-            self.model.blocks = blocks = self.model.blocks[: levels[indices[-1]]["stage"]]
+            blocks: Any = self.model.blocks[: levels[indices[-1]]["stage"]]
+            self.model.blocks = blocks
             if type(blocks[-1][0]).__name__ == "ConvBnAct":
                 self.channels[max_stride] = blocks[-1][0].conv.in_channels
                 blocks[-1] = nn.Identity()

@@ -115,7 +115,7 @@ class CropPlanner:
         heads[:, :2] += box[:2]
         blur_factor = random.uniform(1.3, 3.0) if random.random() < augmentation.blur_probability else 1.0
         source_box = (*offset.tolist(), *source_size.tolist())
-        target_box = (*box[:2], *target_size.tolist())
+        target_box = (*box[:2], int(target_size[0]), int(target_size[1]))
         return Patch(crop_index, image_index, source_box, target_box, is_flipped, blur_factor), heads
 
     def plan_crop(self, random: np.random.Generator, crop_index: int) -> tuple[list[Patch], NDArray[np.float32]]:

@@ -44,7 +44,7 @@ def fit_convolution(
     (row_stride, column_stride), (row_step, column_step) = attributes["strides"], attributes["dilations"]
     padded = np.pad(inputs, ((0, 0), (0, 0), (top, bottom), (left, right)), constant_values=quantization.zero_point)
     extent = ((weights.shape[2] - 1) * row_step + 1, (weights.shape[3] - 1) * column_step + 1)
-    windows = sliding_window_view(padded, extent, (2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, extent, (2, 3))
     windows = windows[:, :, ::row_stride, ::column_stride, ::row_step, ::column_step]
     images, rows, columns = (positions * (1, *targets.shape[2:])).astype(np.intp).T
 
@@ -74,9 +74,9 @@ def add_integer_convolution(
     integers, scales, biases = layer
     integer_biases = (biases.astype(np.float64) / scales).round().clip(-(2**30), 2**30).astype(np.int32)
     weight_scales = scales / output.channel_scales
-    inputs = [source.name, UNIT_SCALE, source.quantization.zero_point, integers, weight_scales, np.int8(0)]
+    inputs = (source.name, UNIT_SCALE, source.quantization.zero_point, integers, weight_scales, np.int8(0))
     return builder.add_node(
-        "QLinearConv", [*inputs, UNIT_SCALE, output.zero_point, integer_biases], owner, **attributes
+        "QLinearConv", (*inputs, UNIT_SCALE, output.zero_point, integer_biases), owner, **attributes
     )
 
 
@@ -162,7 +162,7 @@ def add_integer_linear(builder: GraphBuilder, source: str, weights: FloatArray, 
     stored = {stored_name: integers[0].T, f"{stored_name}.scale": scales.ravel()}
     builder.constants |= stored
     builder.values |= stored
-    inputs = [tokens, builder.add_node("Transpose", [stored_name], owner), UNIT_SCALE, f"{stored_name}.scale"]
-    product = builder.add_node("MatMulIntegerToFloat", [*inputs, np.uint8(128)], owner, domain="com.microsoft")
+    inputs = (tokens, builder.add_node("Transpose", [stored_name], owner), UNIT_SCALE, f"{stored_name}.scale")
+    product = builder.add_node("MatMulIntegerToFloat", (*inputs, np.uint8(128)), owner, domain="com.microsoft")
     product = builder.add_node("Mul", [product, token_scales], owner)
     return builder.add_node("Add", [product, mean_token @ weights], owner)

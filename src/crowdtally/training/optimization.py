@@ -15,7 +15,7 @@ from crowdtally.training.config import TrainConfig
 from crowdtally.training.muon import Muon, is_hidden_matrix
 from crowdtally.training.objective import Student
 
-OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
+OPTIMIZERS: dict[str, type[torch.optim.Adam]] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
 
 
 def get_rate_factor(name: str, network: CrowdNetwork, config: TrainConfig) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
@@ -21,4 +21,4 @@ def exempt_slow_convolutions(network: nn.Module) -> None:
     """Run strided and large depthwise convolutions in float32: their CPU backward pass is then several times faster."""
     for conv in network.modules():
         if isinstance(conv, nn.Conv2d) and conv.groups > 1 and (conv.stride[0] > 1 or conv.kernel_size[0] > 3):
-            conv.forward = partial(convolve_in_float32, conv)  # type: ignore[method-assign, assignment]
+            conv.forward = partial(convolve_in_float32, conv)  # type: ignore[method-assign]

@@ -36,8 +36,8 @@ def sample_crops(images: Sequence[ImageSource], card: ModelCard, max_side: int, 
 def sample_positions(model: onnx.ModelProto, crops: Array) -> Array:
     """Return the positions at which layers are fitted, mostly near people, since most pixels are background."""
     session = create_session(model.SerializeToString(), get_core_count())
-    weights = np.stack([sum_neighborhoods(session.run(["density"], {"image": crop[None]})[0][0, 0]) for crop in crops])
-    weights = weights.astype(np.float64).clip(min=1e-12) ** DENSITY_EXPONENT
+    masses = np.stack([sum_neighborhoods(session.run(["density"], {"image": crop[None]})[0][0, 0]) for crop in crops])
+    weights = masses.astype(np.float64).clip(min=1e-12) ** DENSITY_EXPONENT
     weights += UNIFORM_WEIGHT * weights.mean()
     generator = np.random.default_rng(0)
     cell_indices = generator.choice(weights.size, min(POSITION_COUNT, weights.size), p=weights.ravel() / weights.sum())

@@ -20,7 +20,7 @@ def compute_hessian(inputs: FloatArray) -> Matrix:
     """Return the damped second moments of `inputs`: (groups, K, K)."""
     hessian = (inputs.mT @ inputs).astype(np.float64)
     damping = DAMPING * np.diagonal(hessian, axis1=1, axis2=2).mean(1) + inputs.shape[1] / 12  # rounding noise
-    return hessian + damping[:, None, None] * np.eye(inputs.shape[2])
+    return np.asarray(hessian + damping[:, None, None] * np.eye(inputs.shape[2]))
 
 
 def round_weights(weights: FloatArray | Matrix, hessian: Matrix) -> tuple[NDArray[np.int8], FloatArray]:
