@@ -141,7 +141,7 @@ def test_overlay_is_upright_and_has_no_metadata(run_count):
 def test_heads_in_an_ignored_area_are_blurred(run_count, monkeypatch):
     blurred_counts = []
     monkeypatch.setattr(
-        "crowdtally.visualization.blur.obscure_heads", lambda image, result: blurred_counts.append(result.count)
+        "crowdtally.visualization.overlay.obscure_heads", lambda image, result: blurred_counts.append(result.count)
     )
     Path("scene.toml").write_text("[[ignored_areas]]\npolygon = [[0, 0], [120, 0], [120, 128], [0, 128]]")
     (record,) = parse_records(

@@ -49,7 +49,7 @@ def test_command_learns_to_count_and_writes_a_calibrated_model(datasets, tmp_pat
     assert result.exit_status == 0, result.stderr
     counter = CrowdCounter(tmp_path / "model.onnx")
     counts = [counter.count_image(datasets[0] / "train" / f"{index}.png").count for index in (0, 5)]
-    assert counts[1] - counts[0] > 7  # 2 and 17 discs; the second image is the validation split
+    assert counts[1] > 2 * counts[0] > 2  # 2 and 17 discs; the second image is the validation split
     assert counter.card.interval.image_count == 2
     assert counter.card.domain_names == ["dark", "light"]
     assert str(datasets[0].parent) not in counter.card.model_dump_json()

@@ -1,0 +1,57 @@
+"""Files that users stored must open in every later release. Never regenerate `v1`: add a directory per format."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from crowdtally import CrowdCounter
+from crowdtally.datasets.loading import load_dataset
+from crowdtally.networks.loading import load_network
+from crowdtally.scenes.scene import load_scene
+from crowdtally.training.checkpoints import CHECKPOINT_NAME
+from crowdtally.training.config_loading import load_config
+from crowdtally.training.export import export_model
+from crowdtally.training.loop import Trainer
+from crowdtally.training.run import train_model
+
+V1 = Path(__file__).parent / "v1"
+EXPECTED_COUNT, EXPECTED_INTERVAL = 9.0115, (5.9394, 13.5730)  # of discs/3.png, when the model was written
+
+
+def test_model_counts_as_it_did_and_its_weights_load(tmp_path):
+    export_model(*load_network(V1 / "model.onnx"), tmp_path / "exported.onnx")
+    for path in (V1 / "model.onnx", tmp_path / "exported.onnx"):
+        result = CrowdCounter(path).count_image(V1 / "discs/3.png")
+        assert (result.count, *result.prediction_interval) == pytest.approx((EXPECTED_COUNT, *EXPECTED_INTERVAL), 1e-3)
+
+
+def test_checkpoint_is_restored_whole_and_resumes(tmp_path, monkeypatch):
+    shutil.copy(V1 / CHECKPOINT_NAME, tmp_path)
+    run_loop = Trainer.run
+
+    def save_restored_state(trainer, source, start_time, identity, validate):
+        trainer.write_checkpoint(identity)
+        assert trainer.schedule.step == 2
+        torch.testing.assert_close(*(load_file(path / CHECKPOINT_NAME) for path in (tmp_path, V1)), rtol=0, atol=0)
+        run_loop(trainer, source, start_time, identity, validate)
+
+    monkeypatch.setattr(Trainer, "run", save_restored_state)
+    assert train_model(load_config(V1 / "config.toml", [], [V1 / "discs"]), tmp_path).summary["step_count"] == 40
+
+
+def test_scene_keeps_its_values():
+    scene = load_scene(V1 / "scene.toml")
+    assert [(zone.name, zone.area_m2) for zone in scene.zones] == [("gate", None), ("stairs", 12)]
+    assert (scene.ground_plane.camera_height_m, scene.ground_plane.head_height_m) == (11.7, 1.6)
+    assert [area.name for area in scene.ignored_areas] == ["poster"]
+
+
+def test_label_checksums_still_tell_corrected_images_from_model_labelled_ones(tmp_path):
+    shutil.copytree(V1 / "discs", tmp_path / "discs", ignore=shutil.ignore_patterns("*.txt"))
+    labels_path = Path(shutil.copy(V1 / "model-labelled.csv", tmp_path))
+    assert [len(sample.points) for sample in load_dataset(labels_path).read_split("all")] == [2, 4, 6, 9]
+    labels_path.write_text(labels_path.read_text().replace("0.png,33.0", "0.png,35.0"))
+    assert [sample.image_path.name for sample in load_dataset(labels_path).read_split("all")] == ["0.png"]
