@@ -16,6 +16,7 @@ MAX_PASS_COUNT = 4
 MAX_ENLARGED_PIXELS = 16_000_000  # automatic enlargement stops here; the native size is always allowed
 MIN_SHRUNK_SIDE = 224  # large heads shrink an image down to this shorter side
 MIN_SCALE_CHANGE = 1.15  # a smaller change is not worth a pass
+MIN_ENLARGED_COUNT = 10.0  # fewer small heads are mostly textures, which enlargement multiplies
 MIN_COUNT = 0.5  # head sizes mean nothing in an image with less density
 
 # A probe that shrank the image and found few people may have erased a crowd, so a grid of windows is sampled.
@@ -73,7 +74,9 @@ def propose_scale(prediction: Prediction, settings: AutoScale, *, is_probe: bool
         return prediction.scale
     head_size = compute_head_size(prediction.density, prediction.head_sizes, settings.quantile)
     low, high = settings.head_size_range
-    if not is_probe:  # the smallest heads vanish from a shrunk image, so an estimate near the limit is too high
+    if prediction.density.sum() < MIN_ENLARGED_COUNT:
+        low = 0
+    elif not is_probe:  # the smallest heads vanish from a shrunk image, so an estimate near the limit is too high
         low = math.sqrt(low * settings.target_head_size)
     return prediction.scale * (1 if low <= head_size <= high else settings.target_head_size / head_size)
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from crowdtally.errors import ModelError
 from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region, scale_size
+from crowdtally.inference.gate import apply_density_gate
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
 from crowdtally.models.card import ModelCard
 from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, round_up
@@ -89,8 +90,12 @@ class TilePredictor:
             raise self.create_error("density is negative")
         if "head_size" in maps:
             maps["head_size"] = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
+        layout, gate = self.card.layout, self.card.input.density_gate
+        if gate is not None and layout.heatmap_stride is not None:
+            strides = layout.density_stride, layout.heatmap_stride
+            maps["density"] = apply_density_gate(maps["density"], maps["heatmap"], *strides, gate)
         if decoded.mask is not None:
-            mask, layout = resize_region(decoded.mask, size, box), self.card.layout
+            mask = resize_region(decoded.mask, size, box)
             maps["density"] = maps["density"] * compute_visibility(mask, layout.density_stride)
             if layout.heatmap_stride is not None:
                 is_visible = compute_visibility(mask, layout.heatmap_stride) > 0.5

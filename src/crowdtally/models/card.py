@@ -1,8 +1,8 @@
 """The model card: everything that a model file says about itself."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from crowdtally.settings import Settings
 
@@ -20,14 +20,28 @@ class AutoScale(Settings):
     max_scale: float = Field(default=2.5, gt=0)
 
 
+class DensityGate(Settings):
+    """Density is dropped where the best nearby heatmap score is under `closed_score`, and whole above `open_score`."""
+
+    closed_score: float = Field(default=0.15, ge=0, le=1)
+    open_score: float = Field(default=0.35, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def check_order(self) -> Self:
+        if self.closed_score >= self.open_score:
+            raise ValueError("closed_score must be less than open_score")
+        return self
+
+
 class InputPolicy(Settings):
-    """How an image is resized and tiled before the network runs."""
+    """How an image is resized and tiled for the network, and which of its density counts."""
 
     min_side: int = Field(default=448, ge=0)  # a shorter side is enlarged to this
     max_side: int | None = Field(default=2048, gt=0)  # without auto_scale, a longer side is shrunk to this
     tile_size: int | None = Field(default=2048, gt=0)  # None: the whole image in one pass
     tile_context: int = Field(default=128, ge=0)
     auto_scale: AutoScale | None = None
+    density_gate: DensityGate | None = None  # applies only to a network with a heatmap
 
 
 class OutputLayout(Settings):

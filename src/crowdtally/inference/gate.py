@@ -1,0 +1,30 @@
+"""Removes density that lies far from any head in the heatmap.
+
+A network spreads a little density over textures such as foliage, and a large photo has many of them.
+"""
+
+import numpy as np
+
+from crowdtally.models.card import DensityGate
+from crowdtally.models.runtime import FloatArray
+
+BLOCK_SIZE = 32  # in pixels; a block's gate depends on the 3 x 3 blocks around it
+
+
+def compute_block_maxima(values: FloatArray, side: int) -> FloatArray:
+    """Return the maximum of each block of `side` x `side` cells. The last row and column may be partial."""
+    rows = np.stack([values[start : start + side].max(0) for start in range(0, len(values), side)])
+    return np.maximum.reduceat(rows, np.arange(0, rows.shape[1], side), axis=1)
+
+
+def apply_density_gate(
+    density: FloatArray, logits: FloatArray, density_stride: int, heatmap_stride: int, gate: DensityGate
+) -> FloatArray:
+    """Return `density` times a factor that rises from 0 to 1 with the highest nearby score of the heatmap `logits`."""
+    maxima = np.pad(compute_block_maxima(logits, BLOCK_SIZE // heatmap_stride), 1, mode="edge")
+    maxima = np.maximum.reduce([maxima[:-2], maxima[1:-1], maxima[2:]])
+    maxima = np.maximum.reduce([maxima[:, :-2], maxima[:, 1:-1], maxima[:, 2:]])
+    scores = (1 + np.tanh(maxima / 2)) / 2  # the sigmoid, without overflow
+    factors = np.interp(scores, (gate.closed_score, gate.open_score), (0, 1)).astype(np.float32)
+    side = BLOCK_SIZE // density_stride
+    return density * factors.repeat(side, 0).repeat(side, 1)[: density.shape[0], : density.shape[1]]
