@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from crowdtally import CrowdCounter
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.errors import CrowdtallyError
+from crowdtally.evaluation.evaluate import Evaluation, ImageScore
 from crowdtally.finetuning import run
 from crowdtally.finetuning.adaptation import fix_modulation
+from crowdtally.finetuning.report import has_better_localization
 from crowdtally.finetuning.run import finetune_model
 from crowdtally.finetuning.scale import build_fixed_policy
 from crowdtally.finetuning.synthetic import write_pellet_dataset
@@ -175,3 +177,16 @@ def test_fixed_modulation_is_that_of_the_camera_for_any_input(pellets, base_path
 def test_fixed_policy_gives_every_resolution_the_same_input_size(width, height, scale, factor):
     policy = build_fixed_policy(InputPolicy(), (width, height), scale)
     assert factor * select_initial_scale((width * factor, height * factor), policy) == pytest.approx(scale, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("errors", "match_count", "expected"),
+    [((0, 4, 1, 4), 16, True), ((0, 4, 1, 4), 12, False), ((4, 5, 4, 5), 16, False)],
+    ids=["noise and better points", "noise and equal points", "worse counts"],
+)
+def test_localization_decides_only_a_near_tie(errors, match_count, expected):
+    before, after = (
+        Evaluation("", [ImageScore(None, 20, 20 + error, (0, 40), 20, {4: matches, 8: matches}) for error in values])
+        for values, matches in (((2, 2, 2, 2), 12), (errors, match_count))
+    )
+    assert has_better_localization(before, after) == expected

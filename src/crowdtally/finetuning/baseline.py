@@ -19,7 +19,7 @@ from crowdtally.training.calibration import select_evenly
 
 MAX_SCORED_IMAGE_COUNT, MIN_SCORED_IMAGE_COUNT = 60, 5
 SCORING_BUDGET_SHARE, SCALE_SEARCH_BUDGET_SHARE = 0.06, 0.04
-MAX_SCALE_SEARCH_IMAGE_COUNT = 10
+MAX_SCALE_SEARCH_IMAGE_COUNT, MIN_SCALE_SEARCH_IMAGE_COUNT = 10, 5
 MIN_FAMILIAR_F1 = 0.3  # a base model below this does not find the subject
 
 
@@ -78,7 +78,9 @@ def measure_baseline(
             seconds_per_sample = seconds_per_image * sum(factor**2 for factor in scales.CANDIDATE_FACTORS)
             sample_count = math.floor(SCALE_SEARCH_BUDGET_SHARE * time_budget_seconds / seconds_per_sample)
             searched = select_samples(list(occupied), min(sample_count, MAX_SCALE_SEARCH_IMAGE_COUNT))
-            scale = scales.select_scale_by_f1(counter, searched, size, base_scale) if searched else base_scale
+            scale = base_scale
+            if len(searched) >= MIN_SCALE_SEARCH_IMAGE_COUNT:
+                scale = scales.select_scale_by_f1(counter, searched, size, base_scale)
     if scale is not None:
         scale = select_initial_scale(size, scales.build_fixed_policy(policy, size, scale))  # it bounds enlargement
         policy = scales.build_fixed_policy(policy, size, scale)

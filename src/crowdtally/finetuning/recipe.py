@@ -39,7 +39,12 @@ def build_config(card: ModelCard, recipe: Recipe, baseline: Baseline) -> Trainin
         subject=card.subject,
         input=card.input,
         domains=DomainConfig(loss_weight=0),
-        augmentation=AugmentationConfig(scale_range=(scale / spread, scale, scale * spread), aspect_ratio=0.1),
+        augmentation=AugmentationConfig(
+            scale_range=(scale / spread, scale, scale * spread),
+            aspect_ratio=0.1,
+            color_jitter=0.3,
+            cutmix_probability=0.5,
+        ),
         train=TrainConfig(
             epochs=recipe.epoch_count,
             batch_size=BATCH_SIZE,

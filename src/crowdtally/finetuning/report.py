@@ -1,5 +1,7 @@
 """The result of a fine-tuning run, as JSON and as text."""
 
+import math
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,8 @@ from crowdtally.evaluation.evaluate import Evaluation
 from crowdtally.models.card import ModelCard
 
 MIN_CALIBRATION_IMAGE_COUNT = 9  # the fewest residuals whose maximum bounds a new one with a probability of 90%
+MIN_F1_GAIN = 0.02
+MAX_NOISE_STANDARD_ERRORS = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class FinetuningResult:
     before: Evaluation | None
     after: Evaluation | None
     is_improved: bool | None  # None if no image was held out
+    is_better_located: bool  # the MAE did not fall, but `has_better_localization` holds
     is_finetuned: bool  # False: the file holds the base model's weights
     is_recalibrated: bool
     scale: float | None  # None: the scale depends on the image
@@ -63,6 +68,11 @@ class FinetuningResult:
             ]
             if self.is_improved:
                 lines.append(f"Fine-tuning cut the MAE by {1 - after['mae'] / before['mae']:.0%}.")
+            elif self.is_better_located:
+                lines.append(
+                    "Fine-tuning did not lower the MAE on these images, but the difference is within their noise and "
+                    "the points are placed better, so the output has the fine-tuned weights. Label more to be sure."
+                )
             elif self.is_finetuned:
                 lines.append("Fine-tuning did not help. The output has the fine-tuned weights, as --keep-worse asks.")
             else:
@@ -74,6 +84,17 @@ class FinetuningResult:
             f"recalibration needs {MIN_CALIBRATION_IMAGE_COUNT} held-out images."
         )
         return "\n".join([*lines, str(self.model_path)])
+
+
+def has_better_localization(before: Evaluation, after: Evaluation) -> bool:
+    """Return whether F1 rose while the MAE did not rise significantly.
+
+    The MAE of ten images is noisy, and F1 rests on every head in them, so F1 decides a near tie.
+    """
+    changes = [abs(new.error) - abs(old.error) for old, new in zip(before.rows, after.rows, strict=True)]
+    standard_error = statistics.stdev(changes) / math.sqrt(len(changes))
+    is_within_noise = statistics.fmean(changes) <= MAX_NOISE_STANDARD_ERRORS * standard_error
+    return is_within_noise and after.metrics["f1_8px"] >= before.metrics["f1_8px"] + MIN_F1_GAIN
 
 
 def get_scores(evaluation: Evaluation) -> dict[str, float]:

@@ -23,7 +23,7 @@ from crowdtally.finetuning.recipe import (
     build_config,
     compute_step_limit,
 )
-from crowdtally.finetuning.report import MIN_CALIBRATION_IMAGE_COUNT, FinetuningResult
+from crowdtally.finetuning.report import MIN_CALIBRATION_IMAGE_COUNT, FinetuningResult, has_better_localization
 from crowdtally.finetuning.trainer import SubsetTrainer
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.models.card import TrainingDataset
@@ -55,7 +55,7 @@ def finetune_model(
 ) -> FinetuningResult:
     """Fine-tune `model` on every split of `data_path` but the test split, and write it to `output_path`.
 
-    If the cross-validated MAE does not fall, the file gets the base model's weights, unless `keep_worse`; for a new
+    If cross-validation shows no gain, the file gets the base model's weights, unless `keep_worse`; for a new
     `subject`, that raises CrowdtallyError instead. The budget runs from `start_time`, a value of time.monotonic() that
     is by default the time of the call. `report_progress` receives the finished fraction of the training.
     """
@@ -101,7 +101,8 @@ def finetune_model(
         before = score_results(baseline.results, dataset.name) if results else None
         after = score_results(results, dataset.name) if results else None
         is_improved = after.metrics["mae"] < before.metrics["mae"] if before and after else None
-        is_finetuned = keep_worse or is_improved is not False
+        is_better_located = bool(before and after and not is_improved and has_better_localization(before, after))
+        is_finetuned = keep_worse or is_better_located or is_improved is not False
         if is_finetuned:
             network = validation.train_next_network(network, (), 0)
             entry = TrainingDataset(name=dataset.name, image_count=len(samples), terms=dataset.terms)
@@ -132,6 +133,7 @@ def finetune_model(
         before=before,
         after=after,
         is_improved=is_improved,
+        is_better_located=is_better_located,
         is_finetuned=is_finetuned,
         is_recalibrated=len(results) >= MIN_CALIBRATION_IMAGE_COUNT,
         scale=baseline.fixed_scale if is_finetuned else None,

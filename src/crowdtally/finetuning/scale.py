@@ -14,7 +14,7 @@ from crowdtally.inference.result import CountResult
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
 
-CANDIDATE_FACTORS = (0.75, 1.0, 1.25, 1.5, 2.0)  # of the scale that the base model selects
+CANDIDATE_FACTORS = (1.0, 1.25, 1.5, 2.0)  # of the scale that the base model selects
 F1_PER_PIXEL_DOUBLING = 0.015  # the gain that justifies twice the counting time
 MAX_ENLARGED_PIXELS = 2_500_000
 MAX_SCALE_RATIO = 1.5  # between the base model's scales for the frames of a fixed camera
