@@ -23,6 +23,8 @@ class NetworkConfig(Settings):
     head: Literal["plain", "multi_branch", "dilated"] = "plain"
     head_widths: tuple[PositiveInt, ...] = Field(default=(64,), min_length=1)  # plain and multi_branch
     dilated: DilatedHeadConfig = DilatedHeadConfig()
+    # Softplus suits a Poisson loss. Under MSE its gradient vanishes near zero, and the background keeps a floor.
+    density_activation: Literal["softplus", "relu"] = "softplus"
     heatmap: bool = True
     head_size: bool = False
     # The trainer derives these two from the data and the [domains] table.

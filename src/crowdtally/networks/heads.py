@@ -15,6 +15,7 @@ from crowdtally.networks.layers import build_conv_block
 HEATMAP_STRIDE = 2
 HEATMAP_CHANNELS = 16
 INITIAL_LOGIT = -4.0  # most cells are empty
+RELU_GAIN, INITIAL_RELU_BIAS = 0.1, 0.3  # densities are far below 1; a positive start keeps the ReLU from dying
 
 
 class PlainHead(nn.Module):
@@ -62,7 +63,8 @@ class Predictor(nn.Module):
             else PlainHead(input_channels, config.head_widths)
         )
         hidden_channels = self.head.output_channels
-        self.density = build_output_conv(hidden_channels, 1, 1, INITIAL_LOGIT)
+        self.uses_relu = config.density_activation == "relu"
+        self.density = build_output_conv(hidden_channels, 1, 1, INITIAL_RELU_BIAS if self.uses_relu else INITIAL_LOGIT)
         self.heatmap = HeatmapReadout(hidden_channels, finest_channels, config.stride) if config.heatmap else None
         self.head_size = build_output_conv(hidden_channels, 1, 1, math.log(16)) if config.head_size else None
 
@@ -70,7 +72,8 @@ class Predictor(nn.Module):
         counting, localization = self.head(features)
         # In bfloat16, a logit near -4 has a step of 1/32, which is 3% of its density.
         with torch.autocast(features.device.type, enabled=False):
-            maps = {"density": F.softplus(self.density(counting.float()))}
+            logits = self.density(counting.float())
+        maps = {"density": RELU_GAIN * F.relu(logits) if self.uses_relu else F.softplus(logits)}
         if self.heatmap is not None:
             maps["heatmap"] = self.heatmap(counting if localization is None else localization, finest)
         if self.head_size is not None:
