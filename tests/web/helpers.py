@@ -42,7 +42,7 @@ class StubCounter:
         self.release = threading.Event()
         self.release.set()
 
-    def _count_image(self, image, *, is_concurrent):
+    def count_image(self, image, *, is_concurrent):
         size = load_image(image).size
         self.started_sizes.append(size)
         assert self.release.wait(60)

@@ -64,10 +64,6 @@ class CrowdCounter:
         self.scale = scale
         self.runtime = create_runtime(model_file, device, thread_count or get_core_count())
 
-    def count_image(self, image: ImageSource) -> CountResult:
-        """Count a path, encoded bytes, a PIL image or a uint8 RGB array. An unreadable image raises ImageError."""
-        return self._count_image(image, is_concurrent=False)
-
     @overload
     def count_images(
         self, images: Iterable[ImageSource], *, return_errors: Literal[False] = False
@@ -88,7 +84,7 @@ class CrowdCounter:
 
         def count_or_report(image: ImageSource, is_concurrent: bool) -> CountResult | CountFailure:
             try:
-                return self._count_image(image, is_concurrent=is_concurrent)
+                return self.count_image(image, is_concurrent=is_concurrent)
             except CrowdtallyError as error:
                 if not return_errors:
                     raise
@@ -97,7 +93,11 @@ class CrowdCounter:
 
         return map_concurrently(count_or_report, images, self.runtime.worker_count)
 
-    def _count_image(self, image: ImageSource, *, is_concurrent: bool) -> CountResult:
+    def count_image(self, image: ImageSource, *, is_concurrent: bool = False) -> CountResult:
+        """Count a path, encoded bytes, a PIL image or a uint8 RGB array. An unreadable image raises ImageError.
+
+        `is_concurrent` keeps to one core, for a caller whose other threads use the rest.
+        """
         with ImageReader(image) as reader:
             scale = self.scale or select_initial_scale(reader.size, self.card.input)
             if math.prod(scale_size(reader.size, scale)) > MAX_SCALED_PIXELS:

@@ -37,7 +37,7 @@ class ServerContext:
 
     def count_upload(self, image: UploadedFile) -> CountResult:
         """Call from a job."""
-        result = self.counter._count_image(image.content, is_concurrent=self.workers.is_concurrent)
+        result = self.counter.count_image(image.content, is_concurrent=self.workers.is_concurrent)
         return replace(result, image_path=image.name or None)
 
 
