@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 from crowdtally import count_image
 from crowdtally.batch import outputs
+from crowdtally.example import draw_crowd
 from tests.batch.helpers import SCENE, parse_records, read_rows, write_photo, write_photos
 
 OUTPUT_OPTIONS = ("--overlay-dir", "out", "--density-dir", "out", "--json")
@@ -196,3 +197,11 @@ def test_one_photo_imports_no_library_that_it_does_not_need(tmp_path):
     packages = set(re.findall(r"\| +(\w+)", import_log))
     assert "onnxruntime" in packages
     assert not packages & {"torch", "scipy", "shapely", "matplotlib", "rich", "ray", "sqlite3"}
+
+
+@pytest.mark.parametrize("suffix", ["webp", "avif", "png", "tiff", "gif", "bmp", "jp2"])
+def test_an_overlay_is_drawn_on_every_format(run_cli, tmp_path, suffix):
+    draw_crowd(20, 256, 192)[0].save(tmp_path / f"x.{suffix}")
+    result = run_cli("count", tmp_path / f"x.{suffix}", "--overlay-dir", tmp_path, "--blur-heads", "--scale", 1)
+    assert result.exit_status == 0, result.stderr
+    assert Image.open(tmp_path / f"x.{suffix}.overlay.jpg").size == (256, 192)

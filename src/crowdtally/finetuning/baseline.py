@@ -63,7 +63,8 @@ def measure_baseline(
     results, seconds_per_image = count_within_budget(counter, samples, SCORING_BUDGET_SHARE * time_budget_seconds)
     occupied = {sample: result for sample, result in results.items() if len(sample.points)} or results
     base_results = list(occupied.values())
-    policy = counter.card.input.model_copy(update={"density_gate": None})  # training learns this camera's textures
+    # Training learns this camera's textures and bias.
+    policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0})
     base_scale, size = scales.get_median_scale(base_results), (base_results[0].width, base_results[0].height)
     is_familiar = (
         subject == counter.card.subject

@@ -198,4 +198,5 @@ def load_image(source: ImageSource, max_side: int | None = None) -> Image.Image:
         scale = 1 if max_side is None else min(1, max_side / max(reader.size))
         size = scale_size(reader.size, scale)
         image = resize_region(reader.decode(scale).pixels, size, (0, 0, *size))
-    return image.copy() if image is source else image
+    # A WebP file object fails on any later use once its `info` is cleared, as an overlay does.
+    return image.copy() if image is source or image.format == "WEBP" else image

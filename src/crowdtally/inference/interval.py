@@ -1,8 +1,9 @@
 """The 90% prediction interval.
 
 The residual is r = log(1 + true count) - log(1 + count). Each bound of r is a non-negative combination of a constant
-(relative error), 1 / sqrt(1 + count) (Poisson noise) and the difficulty, 1 - the mean point score, which rises with
-tiny heads, blur and darkness. Quantile regression fits the coefficients, and a conformal factor scales them.
+(relative error), 1 / sqrt(1 + count) (Poisson noise), the difficulty (1 - the mean point score, which rises with tiny
+heads, blur and darkness) and a tail term, since errors grow steeply on the hardest images, most of all at low counts.
+Quantile regression fits the coefficients, and a conformal factor scales them.
 """
 
 import math
@@ -16,10 +17,10 @@ from crowdtally.models.card import IntervalCalibration
 
 COVERAGE = 0.9
 SIDES = ("low", "high")
-FEATURE_NAMES = ("relative", "poisson", "difficulty")
+FEATURE_NAMES = ("relative", "poisson", "difficulty", "tail")
 COEFFICIENT_NAMES = [f"{side}_{feature}" for side in SIDES for feature in FEATURE_NAMES]
 DEFAULT_CALIBRATION = IntervalCalibration(
-    coefficients=dict(zip(COEFFICIENT_NAMES, (0.1, 0.9, 0.2, 0.1, 0.9, 0.35), strict=True)),
+    coefficients=dict(zip(COEFFICIENT_NAMES, (0.1, 0.9, 0.2, 0.0, 0.1, 0.9, 0.35, 0.0), strict=True)),
     image_count=0,
     description="default coefficients, not calibrated for this model",
 )
@@ -30,10 +31,10 @@ MIN_CONFORMAL_FACTOR = 0.25  # a model that is exact on its calibration images i
 type Matrix = NDArray[np.float64]
 
 
-def compute_features(count: float, point_scores: ArrayLike) -> tuple[float, float, float]:
+def compute_features(count: float, point_scores: ArrayLike) -> tuple[float, ...]:
     scores = np.asarray(point_scores)
     difficulty = 1 - float(scores.mean()) if scores.size else 0.0
-    return 1.0, 1 / math.sqrt(1 + count), difficulty
+    return 1.0, 1 / math.sqrt(1 + count), difficulty, difficulty**4 / (1 + count) ** 0.25
 
 
 def get_coefficients(calibration: IntervalCalibration) -> Matrix:

@@ -91,6 +91,7 @@ class TilePredictor:
         if "head_size" in maps:
             maps["head_size"] = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
         layout, gate = self.card.layout, self.card.input.density_gate
+        maps["density"] = maps["density"] * np.float32(self.card.input.density_factor)
         if gate is not None and layout.heatmap_stride is not None:
             strides = layout.density_stride, layout.heatmap_stride
             maps["density"] = apply_density_gate(maps["density"], maps["heatmap"], *strides, gate)

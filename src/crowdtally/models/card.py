@@ -42,6 +42,7 @@ class InputPolicy(Settings):
     tile_context: int = Field(default=128, ge=0)
     auto_scale: AutoScale | None = None
     density_gate: DensityGate | None = None  # applies only to a network with a heatmap
+    density_factor: float = Field(default=1.0, gt=0)  # corrects a bias that validation images show
 
 
 class OutputLayout(Settings):
