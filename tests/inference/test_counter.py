@@ -220,3 +220,12 @@ def test_rotated_panorama_at_full_scale_stays_under_one_gibibyte(tmp_path):
     arguments = [tmp_path / "panorama.jpg", write_model(tmp_path / "model.onnx")]
     width, peak_kibibytes = map(int, subprocess.check_output([sys.executable, "-c", script, *arguments]).split())
     assert (width, peak_kibibytes < 2**20) == (19044, True)
+
+
+def test_mirror_averaging_keeps_points_in_place_and_makes_the_count_symmetric(tmp_path):
+    points = [(1, 1), (75, 21), (329, 201)]
+    counter = CrowdCounter(write_model(tmp_path / "markers.onnx", mirror=True))
+    assert sort_points(counter.count_image(draw_markers((330, 202), points)).points) == points
+    counter, pixels = CrowdCounter(write_convolutional_model(tmp_path / "x.onnx", mirror=True)), draw_noise(96, 64)
+    result, mirrored = counter.count_image(pixels), counter.count_image(pixels[:, ::-1])
+    np.testing.assert_allclose(result.density_map, mirrored.density_map[:, ::-1], rtol=1e-5)

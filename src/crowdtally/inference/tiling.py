@@ -14,7 +14,7 @@ from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region,
 from crowdtally.inference.gate import apply_density_gate
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
 from crowdtally.models.card import ModelCard
-from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, round_up
+from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
 
 MAX_LOG_HEAD_SIZE = 10.0
 
@@ -78,6 +78,10 @@ class TilePredictor:
         decoded, size = self.reader.decode(scale), scale_size(self.reader.size, scale)
         tile = resize_region(decoded.pixels, size, box)
         outputs = self.run_network(tile)
+        if self.card.input.mirror:  # padding first keeps the cells of both passes aligned
+            padded = pad_tile(tile, self.card.layout.size_multiple)
+            mirrored = self.run_network(padded.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
+            outputs = {name: (values + mirrored[name][:, ::-1]) / 2 for name, values in outputs.items()}
         maps = {}
         for name, stride in get_output_strides(self.card.layout).items():
             shape = tuple(round_up(side, self.card.layout.size_multiple) // stride for side in tile.size[::-1])

@@ -41,6 +41,7 @@ class InputPolicy(Settings):
     tile_size: int | None = Field(default=2048, gt=0)  # None: the whole image in one pass
     tile_context: int = Field(default=128, ge=0)
     auto_scale: AutoScale | None = None
+    mirror: bool = False  # average the maps of each tile and of its mirror image
     density_gate: DensityGate | None = None  # applies only to a network with a heatmap
     density_factor: float = Field(default=1.0, gt=0)  # corrects a bias that validation images show
 
