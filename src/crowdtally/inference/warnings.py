@@ -25,6 +25,9 @@ CAPTION_MARGIN = 0.12  # cameras print the time in this share of the rows, at th
 MAX_CAPTION_SHARE = 0.05
 MAX_CAPTIONED_LEVEL = 32
 
+MIN_NOISE_SIDE, NOISE_ROW_COUNT = 64, 16
+MAX_NOISE_CORRELATION = 0.1
+
 MIN_HEAD_SIZE = 4.0  # in pixels
 MIN_SMALL_HEAD_SHARE = 0.25
 MIN_SMALL_HEAD_COUNT = 5.0
@@ -50,6 +53,14 @@ def is_blank_frame(image: DecodedImage) -> bool:
         return False
     caption_share = (np.abs(blocks - center.mean((1, 2), keepdims=True)) > MAX_BLANK_BLOCK_RANGE).any(0).mean()
     return bool(caption_share <= (MAX_CAPTION_SHARE if center.max() <= MAX_CAPTIONED_LEVEL else 0))
+
+
+def is_white_noise(pixels: Image.Image) -> bool:
+    """Return whether neighbouring pixels are uncorrelated, as in a dead camera's static, which resembles a crowd."""
+    if min(pixels.size) < MIN_NOISE_SIDE:
+        return False
+    rows = np.asarray(pixels.resize((pixels.width, NOISE_ROW_COUNT), Image.Resampling.NEAREST).convert("L"), np.float32)
+    return bool(np.square(np.diff(rows)).mean() > 2 * (1 - MAX_NOISE_CORRELATION) * rows.var())
 
 
 def has_small_heads(result: CountResult, region: NDArray[Any] | None = None) -> bool:
