@@ -19,16 +19,18 @@ ALWAYS_FROZEN_MODULES = ("vit.", "domain_encoder.")
 class Recipe(NamedTuple):
     learning_rate: float
     frozen_modules: tuple[str, ...]
-    freeze_batch_norm_after: float
     fold_count: int
     epoch_count: int  # per run; more did not lower the held-out error
 
 
 # For a base model that already finds the subject. The backbone's first layers are the costliest to train.
 ADAPTATION_RECIPE = Recipe(
-    3e-4, ("backbone.model.conv_stem.", "backbone.model.bn1.", "backbone.model.blocks.0."), 0, 4, 15
+    3e-4,
+    (*ALWAYS_FROZEN_MODULES, "backbone.model.conv_stem.", "backbone.model.bn1.", "backbone.model.blocks.0."),
+    4,
+    15,
 )
-RETRAINING_RECIPE = Recipe(1e-3, (), 0, 3, 20)
+RETRAINING_RECIPE = Recipe(1e-3, ALWAYS_FROZEN_MODULES, 3, 20)
 
 
 def build_config(card: ModelCard, recipe: Recipe, baseline: Baseline) -> TrainingConfig:
@@ -55,8 +57,8 @@ def build_config(card: ModelCard, recipe: Recipe, baseline: Baseline) -> Trainin
             weight_decay=0,
             warmup_fraction=0.1,
             averaging_fraction=0.2,
-            freeze_batch_norm_after=recipe.freeze_batch_norm_after,
-            frozen_modules=[*ALWAYS_FROZEN_MODULES, *recipe.frozen_modules],
+            freeze_batch_norm_after=0,
+            frozen_modules=list(recipe.frozen_modules),
         ),
     )
 

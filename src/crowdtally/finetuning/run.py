@@ -18,7 +18,6 @@ from crowdtally.finetuning.inputs import check_options, check_output_path, read_
 from crowdtally.finetuning.model_files import ModelWriter, quantize_if_accurate
 from crowdtally.finetuning.recipe import (
     ADAPTATION_RECIPE,
-    ALWAYS_FROZEN_MODULES,
     RETRAINING_RECIPE,
     build_config,
     compute_step_limit,
@@ -75,7 +74,7 @@ def finetune_model(
 
     baseline = measure_baseline(counter, samples, subject, scale, time_budget_seconds)
     recipe = ADAPTATION_RECIPE if baseline.is_familiar else RETRAINING_RECIPE
-    network = adapt_network(network, baseline, [*ALWAYS_FROZEN_MODULES, *recipe.frozen_modules])
+    network = adapt_network(network, baseline, recipe.frozen_modules)
     card = base_card.model_copy(
         update={
             "name": output_path.stem,
