@@ -4,6 +4,7 @@ torch.optim.Muon accepts only two-dimensional parameters, and none that AdamW sh
 """
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -20,16 +21,17 @@ def is_hidden_matrix(parameter: Tensor) -> bool:
     return parameter.ndim > 1 and min(parameter.shape[:2]) >= MIN_CHANNELS
 
 
-def orthogonalize_matrix(matrix: Tensor) -> Tensor:
-    """Return `matrix` with each singular value moved near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize_matrix(matrix.T).T
+def orthogonalize_matrices(matrices: Tensor) -> Tensor:
+    """Return `matrices` (N, rows, columns) with each singular value moved near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize_matrices(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    result = result.bfloat16() if result.is_cuda else result  # the iteration is stable in bfloat16
     for _ in range(NEWTON_SCHULZ_STEP_COUNT):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = result @ result.mT
+        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), result, beta=linear)
+    return result.to(matrices.dtype)
 
 
 class Muon(torch.optim.AdamW):
@@ -37,18 +39,27 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        # Matrices of one shape are updated together, since a GPU step is bound by the number of kernel launches.
+        batches: defaultdict[torch.Size, list[tuple[Tensor, dict[str, Any]]]] = defaultdict(list)
         for group in self.param_groups:
             for parameter in group["params"] if group["uses_muon"] else ():
                 if parameter.grad is not None:
-                    self.update_matrix(parameter, parameter.grad, group["lr"], group["weight_decay"])
-                    parameter.grad = None  # AdamW skips it
+                    batches[parameter.shape].append((parameter, group))
+        for batch in batches.values():
+            self.update_matrices(*zip(*batch, strict=True))
         return super().step(closure)
 
-    def update_matrix(self, parameter: Tensor, gradient: Tensor, learning_rate: float, weight_decay: float) -> None:
-        state = self.state[parameter]
-        if not state:
-            state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))  # AdamW's loader needs `step`
-        direction = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).flatten(1)
-        rate = learning_rate * UPDATE_RMS * math.sqrt(max(direction.shape))
-        parameter.mul_(1 - learning_rate * weight_decay)
-        parameter.sub_(orthogonalize_matrix(direction).reshape(parameter.shape), alpha=rate)
+    def update_matrices(self, parameters: tuple[Tensor, ...], groups: tuple[dict[str, Any], ...]) -> None:
+        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        for parameter in parameters:
+            parameter.grad = None  # AdamW skips it
+            if not (state := self.state[parameter]):
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))  # AdamW's loader needs `step`
+        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, MOMENTUM)
+        directions = orthogonalize_matrices(torch.stack(gradients).flatten(2))
+        gain = UPDATE_RMS * math.sqrt(max(directions.shape[1:]))
+        torch._foreach_mul_(parameters, [1 - group["lr"] * group["weight_decay"] for group in groups])
+        for parameter, direction, group in zip(parameters, directions, groups, strict=True):
+            parameter.sub_(direction.reshape(parameter.shape), alpha=gain * group["lr"])
