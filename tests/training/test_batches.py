@@ -74,6 +74,18 @@ def test_points_stay_on_their_discs_through_scaling_flips_and_cutmix(dataset_pat
     assert np.mean(np.array(values) > 200) > 0.97  # a point on the edge of a patch may round into its neighbour
 
 
+def test_a_pasted_texture_hides_the_heads_under_it(dataset_paths):
+    source = create_source(dataset_paths, "augmentation.cutmix_probability=0", "augmentation.texture_probability=1")
+    plain_source = create_source(dataset_paths, *(f"augmentation.{x}_probability=0" for x in ("cutmix", "texture")))
+    plan, plain_plan = source.planner[0], plain_source.planner[0]
+    assert 0 < len(plan.heads) < len(plain_plan.heads)
+    is_changed = (source.render_images(plan) != plain_source.render_images(plain_plan)).any(3)
+    for points, is_textured in zip(source.render_batch(plan).points, is_changed, strict=True):
+        x, y = points.long().clamp(max=63).T
+        assert is_textured.any()
+        assert not is_textured[y, x].any()
+
+
 def test_uncached_images_give_the_same_batch(dataset_paths):
     cached, uncached = create_source(dataset_paths), create_source(dataset_paths, "runtime.image_cache_share=0")
     assert (len(cached.cache), len(uncached.cache)) == (4, 0)

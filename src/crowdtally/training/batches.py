@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import ChainMap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from crowdtally.networks.network import PIXEL_MEAN
 from crowdtally.training.crops import BatchPlan, CropPlanner, Patch
 from crowdtally.training.photometric import apply_photometric
 from crowdtally.training.targets import Targets, build_targets
+from crowdtally.training.textures import draw_texture
 
 GPU_PLANNING_WORKERS = 2  # a GPU step is bound by kernel launches, so its process does not also plan crops
 ASSUMED_HOST_MEMORY = 8 * 2**30  # where the platform does not report it
@@ -63,18 +65,34 @@ class BatchSource:
         pixels = np.array(load_image(source.sample.image_path, max(source.size)).resize(source.size))
         return torch.from_numpy(pixels).to(self.device)[None].permute(0, 3, 1, 2)
 
-    def render_patch(self, patch: Patch, source: Tensor, images: Tensor) -> None:
+    def render_patch(self, patch: Patch, source: Tensor) -> Tensor:
+        """Return the pixels (H, W, 3) of the patch's target box."""
         left, top, width, height = patch.source_box
         pixels = source[:, :, top : top + height, left : left + width]
         # Only the CPU has uint8 resize kernels, and there they are several times faster than float32.
         pixels = pixels.contiguous(memory_format=torch.channels_last) if pixels.is_cpu else pixels.float()
-        left, top, width, height = patch.target_box
+        width, height = patch.target_box[2:]
         if patch.blur_factor > 1:
             pixels = resize_pixels(pixels, (int(height / patch.blur_factor) + 1, int(width / patch.blur_factor) + 1))
         pixels = resize_pixels(pixels, (height, width))[0].permute(1, 2, 0)
-        images[patch.crop_index, top : top + height, left : left + width] = (
-            pixels.flip(1) if patch.is_flipped else pixels
-        )
+        return pixels.flip(1) if patch.is_flipped else pixels
+
+    def render_images(self, plan: BatchPlan) -> Tensor:
+        """Return the crops (B, H, W, 3) before the photometric changes."""
+        image_indices = {patch.image_index for patch in plan.patches if isinstance(patch, Patch)}
+        uncached_indices = [index for index in image_indices if index not in self.cache]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            decoded = dict(zip(uncached_indices, pool.map(self.decode_image, uncached_indices), strict=True))
+        sources = ChainMap(decoded, self.cache)
+        images = torch.zeros(len(plan.head_counts), *self.config.train.crop_size, 3, device=self.device)
+        for patch in plan.patches:
+            left, top, width, height = patch.target_box
+            images[patch.crop_index, top : top + height, left : left + width] = (
+                self.render_patch(patch, sources[patch.image_index])
+                if isinstance(patch, Patch)
+                else draw_texture(patch.seed, height, width, self.device)
+            )
+        return images
 
     def upload_array(self, array: NDArray[Any]) -> Tensor:
         """Copy `array` to the device without waiting for the kernels that are queued there."""
@@ -83,15 +101,7 @@ class BatchSource:
 
     def render_batch(self, plan: BatchPlan) -> Batch:
         height, width = crop_size = self.config.train.crop_size
-        uncached_indices = list({patch.image_index for patch in plan.patches} - self.cache.keys())
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            decoded = dict(zip(uncached_indices, pool.map(self.decode_image, uncached_indices), strict=True))
-        images = torch.zeros(len(plan.head_counts), height, width, 3, device=self.device)
-        for patch in plan.patches:
-            self.render_patch(
-                patch, (decoded if patch.image_index in decoded else self.cache)[patch.image_index], images
-            )
-        images = apply_photometric(images, plan.photometric, self.upload_array(plan.photometric))
+        images = apply_photometric(self.render_images(plan), plan.photometric, self.upload_array(plan.photometric))
         for index, (valid_width, valid_height) in enumerate(plan.valid_sizes.tolist()):
             if valid_height < height:
                 images[index, valid_height:] = self.padding_color

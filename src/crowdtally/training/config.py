@@ -59,6 +59,7 @@ class AugmentationConfig(Settings):
     noise_probability: Fraction = 0.0
     jpeg_probability: Fraction = 0.0
     cutmix_probability: Fraction = 0.0
+    texture_probability: Fraction = 0.0
 
 
 class LossConfig(Settings):

@@ -20,6 +20,7 @@ from crowdtally.training.photometric import draw_photometric_parameters
 MAX_SPACING = 1e4  # pixels; the spacing of a head that has no neighbour
 BORDER_MARGIN = 0.15  # offsets are drawn this far (in crop sizes) past the borders and clipped, to cover the borders
 PADDING_PROBABILITY = 0.1  # that a crop may overhang the right and bottom, as an image padded for inference does
+CUTMIX_SHARE_RANGE, TEXTURE_SHARE_RANGE = (0.3, 0.8), (0.4, 1.6)  # of a crop's side; from 1, the whole side
 
 
 class SourceImage(NamedTuple):
@@ -44,9 +45,17 @@ class Patch(NamedTuple):
     blur_factor: float  # the window is first shrunk to the target size divided by this
 
 
+class TexturePatch(NamedTuple):
+    """A synthetic texture in a rectangle of a crop."""
+
+    crop_index: int
+    seed: int
+    target_box: tuple[int, int, int, int]
+
+
 @dataclass(frozen=True)
 class BatchPlan:
-    patches: list[Patch]
+    patches: list[Patch | TexturePatch]  # in drawing order
     image_indices: NDArray[np.int64]  # (B,)
     loss_weights: NDArray[np.float32]  # (B,)
     valid_sizes: NDArray[np.int64]  # (B, 2): width and height of the part that is not padding
@@ -118,28 +127,38 @@ class CropPlanner:
         target_box = (*box[:2], int(target_size[0]), int(target_size[1]))
         return Patch(crop_index, image_index, source_box, target_box, is_flipped, blur_factor), heads
 
-    def plan_crop(self, random: np.random.Generator, crop_index: int) -> tuple[list[Patch], NDArray[np.float32]]:
-        height, width = self.config.train.crop_size
+    def plan_crop(
+        self, random: np.random.Generator, crop_index: int
+    ) -> tuple[Patch, Patch | TexturePatch | None, NDArray[np.float32]]:
+        """Return the crop's base patch, the patch that is pasted over a part of it, and the heads that are visible."""
+        (height, width), augmentation = self.config.train.crop_size, self.config.augmentation
         patch, heads = self.plan_patch(random, crop_index, (0, 0, width, height), random.random() < PADDING_PROBABILITY)
-        if random.random() >= self.config.augmentation.cutmix_probability:
-            return [patch], heads
-        valid_size = np.array(patch.target_box[2:])
-        size = np.ceil(valid_size * random.uniform(0.3, 0.8, 2)).astype(int)
+        draw = random.random()
+        if draw >= augmentation.cutmix_probability + augmentation.texture_probability:
+            return patch, None, heads
+        is_texture, valid_size = draw >= augmentation.cutmix_probability, np.array(patch.target_box[2:])
+        shares = random.uniform(*(TEXTURE_SHARE_RANGE if is_texture else CUTMIX_SHARE_RANGE), 2).clip(max=1)
+        size = np.ceil(valid_size * shares).astype(int)
         offset = random.integers(0, 2, 2) * (valid_size - size)  # a corner, which cuts fewer heads than the middle
-        pasted, pasted_heads = self.plan_patch(random, crop_index, (*offset.tolist(), *size.tolist()), False)
+        box = (*offset.tolist(), *size.tolist())
+        pasted, pasted_heads = (
+            (TexturePatch(crop_index, int(random.integers(2**32)), box), heads[:0])
+            if is_texture
+            else self.plan_patch(random, crop_index, box, False)
+        )
         is_covered = ((heads[:, :2] >= offset) & (heads[:, :2] < offset + pasted.target_box[2:])).all(1)
-        return [patch, pasted], np.concatenate([heads[~is_covered], pasted_heads])
+        return patch, pasted, np.concatenate([heads[~is_covered], pasted_heads])
 
     def __getitem__(self, step: int) -> BatchPlan:
         randoms = [np.random.default_rng([self.config.train.seed, step, position]) for position in self.positions]
         crops = [self.plan_crop(random, crop_index) for crop_index, random in enumerate(randoms)]
-        base_patches = [patches[0] for patches, _ in crops]
+        base_patches, pasted_patches, crop_heads = zip(*crops, strict=True)
         return BatchPlan(
-            patches=[patch for patches, _ in crops for patch in patches],
+            patches=[*base_patches, *filter(None, pasted_patches)],
             image_indices=np.array([patch.image_index for patch in base_patches]),
             loss_weights=np.array([self.images[patch.image_index].loss_weight for patch in base_patches], np.float32),
             valid_sizes=np.array([patch.target_box[2:] for patch in base_patches]),
             photometric=np.stack([draw_photometric_parameters(random, self.config.augmentation) for random in randoms]),
-            heads=np.concatenate([heads for _, heads in crops]),
-            head_counts=[len(heads) for _, heads in crops],
+            heads=np.concatenate(crop_heads),
+            head_counts=[len(heads) for heads in crop_heads],
         )
