@@ -20,6 +20,7 @@ from crowdtally.training.initialization import initialize_network
 from crowdtally.training.loop import Trainer
 from crowdtally.training.run import build_supervisor, create_schedule, launch_fabric, train_model
 from tests.ablation.helpers import TINY_OVERRIDES
+from tests.inference.helpers import draw_noise
 
 TINY_VIT = ["network.vit=test_vit", "network.vit_window=64"]
 
@@ -40,7 +41,7 @@ def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_nam
     export_model(network, card, tmp_path / "again.onnx")
     counter, reexported = CrowdCounter(model_path), CrowdCounter(tmp_path / "again.onnx")
     for height, width in [(7, 9), (33, 201), (150, 72)]:
-        image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8))
+        image = Image.fromarray(draw_noise(width, height))
         assert reexported.count_image(image).count == counter.count_image(image).count > 0
         pixels = torch.from_numpy(np.array(pad_tile(image, card.layout.size_multiple)))[None]
         actual = counter.runtime.run_network(image, is_concurrent=False)

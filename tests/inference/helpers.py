@@ -77,7 +77,9 @@ def draw_markers(size, points):
 
 
 def draw_noise(width, height, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+    """Horizontal neighbours are correlated, since white noise counts as a blank frame."""
+    values = np.random.default_rng(seed).integers(0, 128, (height, width + 1, 3), np.uint8)
+    return values[:, 1:] + values[:, :-1]
 
 
 def encode_image(image, image_format="PNG", **options):

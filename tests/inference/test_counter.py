@@ -99,7 +99,7 @@ def test_transparent_pixels_are_not_counted(tmp_path):
     assert counter.count_image(pixels).is_blank
 
 
-@pytest.mark.parametrize(("level", "noise"), [(0, 0), (255, 0), (128, 0), (12, 1.5)])
+@pytest.mark.parametrize(("level", "noise"), [(0, 0), (255, 0), (128, 0), (12, 1.5), (128, 30)])
 def test_blank_frame_counts_zero_with_a_warning(convolutional_counter, level, noise):
     result = convolutional_counter.count_image(
         np.random.default_rng(0).normal(level, noise, (480, 640, 3)).astype("u1")

@@ -16,7 +16,7 @@ from crowdtally.datasets.splits import select_evaluation_samples
 from crowdtally.files import write_atomically
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.inference.decoding import load_image, read_image_size
-from crowdtally.training.calibration import SampleSets, select_evenly
+from crowdtally.training.calibration import SampleSets, select_per_dataset
 from crowdtally.training.domain_features import DomainFeatureExtractor, list_class_names
 from crowdtally.training.targets import GAUSSIAN_SIGMA
 from crowdtally.visualization.domain_plots import MapPanel, ScatterPanel, plot_embeddings, plot_maps
@@ -109,7 +109,7 @@ def write_domain_report(
     datasets = [load_dataset(path) for path in dataset_paths]
     dataset_names = make_unique([dataset.name for dataset in datasets])
     sample_sets = dict(zip(dataset_names, map(select_evaluation_samples, datasets), strict=True))
-    sample_sets = select_evenly(sample_sets, MAX_IMAGE_COUNT)
+    sample_sets = select_per_dataset(sample_sets, MAX_IMAGE_COUNT)
 
     map_rows = [
         build_truth_panels(sample)

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from crowdtally.datasets.sample import Sample
-from crowdtally.finetuning.baseline import Baseline, select_samples
+from crowdtally.finetuning.baseline import Baseline
 from crowdtally.inference.decoding import load_image, read_image_size, scale_size
 from crowdtally.inference.result import CountResult
 from crowdtally.models.runtime import pad_tile
 from crowdtally.networks.network import CrowdNetwork
+from crowdtally.training.calibration import select_samples
+from crowdtally.training.initialization import freeze_modules
 
 MODULATION_IMAGE_COUNT = 8
 MAX_MODULATION_SIDE = 1024  # the central window of an image that estimates its modulation
@@ -50,9 +52,7 @@ def adapt_network(network: CrowdNetwork, baseline: Baseline, frozen_modules: Seq
         network = remove_head_size(network)
     if baseline.fixed_scale is not None:
         fix_modulation(network, select_samples(list(baseline.results), MODULATION_IMAGE_COUNT), baseline.fixed_scale)
-    for name, parameter in network.named_parameters():
-        if name.startswith(tuple(frozen_modules)):
-            parameter.requires_grad = False
+    freeze_modules(network, frozen_modules)  # a prefix may match nothing, since a recipe serves every backbone
     return network
 
 
@@ -60,6 +60,4 @@ def add_head_sizes(sample: Sample, result: CountResult | None) -> Sample:
     """Give point labels the base model's head sizes, so that its head size output stays valid in training."""
     if sample.head_sizes is not None or result is None or result.head_size_map is None:
         return sample
-    last_cell = np.array(result.head_size_map.shape[::-1]) - 1
-    columns, rows = np.nan_to_num(sample.points / result.cell_size).clip(0, last_cell).astype(int).T
-    return replace(sample, head_sizes=result.head_size_map[rows, columns])
+    return replace(sample, head_sizes=result.head_size_map[result.locate_cells(sample.points)])

@@ -15,7 +15,7 @@ from crowdtally.inference.decoding import read_image_size
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
-from crowdtally.training.calibration import select_evenly
+from crowdtally.training.calibration import select_samples
 
 MAX_SCORED_IMAGE_COUNT, MIN_SCORED_IMAGE_COUNT = 60, 5
 SCORING_BUDGET_SHARE, SCALE_SEARCH_BUDGET_SHARE = 0.06, 0.04
@@ -31,10 +31,6 @@ class Baseline:
     policy: InputPolicy  # of the fine-tuned model
     fixed_scale: float | None
     training_scale: float  # relative to the size that the bounds of `policy` give an image
-
-
-def select_samples(samples: Sequence[Sample], max_count: int) -> list[Sample]:
-    return select_evenly({"": list(samples)}, max_count)[""]
 
 
 def count_samples(counter: CrowdCounter, samples: Sequence[Sample]) -> dict[Sample, CountResult]:

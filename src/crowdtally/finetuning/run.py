@@ -11,7 +11,7 @@ from crowdtally.errors import CrowdtallyError, UsageError
 from crowdtally.files import write_atomically
 from crowdtally.finetuning import DEFAULT_TIME_BUDGET_SECONDS
 from crowdtally.finetuning.adaptation import adapt_network, add_head_sizes
-from crowdtally.finetuning.baseline import measure_baseline, select_samples
+from crowdtally.finetuning.baseline import measure_baseline
 from crowdtally.finetuning.cards import add_calibration, add_provenance, score_results
 from crowdtally.finetuning.cross_validation import CrossValidation
 from crowdtally.finetuning.inputs import check_options, check_output_path, read_training_samples
@@ -30,7 +30,7 @@ from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.models.torch_runtime import select_device
 from crowdtally.networks.loading import load_network
-from crowdtally.training.calibration import QUANTIZATION_IMAGE_COUNT
+from crowdtally.training.calibration import QUANTIZATION_IMAGE_COUNT, select_samples
 from crowdtally.training.export import replace_card
 
 FINISHING_SECONDS = 3.0  # for the export, the interval's fit and the interpreter's exit

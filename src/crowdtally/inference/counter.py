@@ -17,13 +17,7 @@ from crowdtally.inference.peaks import select_points
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.scale import predict_at_selected_scale, select_initial_scale
 from crowdtally.inference.tiling import Prediction, TilePredictor
-from crowdtally.inference.warnings import (
-    BLANK_WARNING,
-    SMALL_HEADS_WARNING,
-    has_small_heads,
-    is_blank_frame,
-    is_white_noise,
-)
+from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING, has_small_heads, is_blank_frame
 from crowdtally.models.model_file import read_model_file
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.models.runtime import create_runtime, get_core_count
@@ -112,8 +106,6 @@ class CrowdCounter:
                 )
             predictor = TilePredictor(reader, self.card, partial(self.runtime.run_network, is_concurrent=is_concurrent))
             is_blank = is_blank_frame(reader.decode(scale))
-            if self.card.input.density_gate is not None:
-                is_blank = is_blank or is_white_noise(reader.decode(scale).pixels)
             if is_blank:
                 prediction = predictor.create_empty_prediction(scale)
             elif self.scale is None:

@@ -29,6 +29,12 @@ class CountResult:
     card: ModelCard
     model_hash: str
 
+    def locate_cells(self, points: NDArray[np.floating]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the row and column indices of the map cells that are nearest to `points` (N, 2)."""
+        last_cell = np.subtract(self.density_map.shape[::-1], 1)
+        columns, rows = np.nan_to_num(points / self.cell_size).clip(0, last_cell).astype(np.intp).T
+        return rows, columns
+
     def to_dict(self, *, include_points: bool = True) -> dict[str, Any]:
         """Return the object that `count --json` prints."""
         record: dict[str, Any] = {

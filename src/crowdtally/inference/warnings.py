@@ -34,6 +34,10 @@ MIN_SMALL_HEAD_COUNT = 5.0
 
 
 def is_blank_frame(image: DecodedImage) -> bool:
+    return is_uniform(image) or is_white_noise(image.pixels)
+
+
+def is_uniform(image: DecodedImage) -> bool:
     """Return whether the visible pixels are one colour, but for sensor noise and a caption on a black frame."""
     pixels, mask = image
     if mask is None:  # a few pixels settle almost every photo

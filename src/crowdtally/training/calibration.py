@@ -1,5 +1,6 @@
 """Calibrates a model file's prediction interval on validation images, and records its scores in the card."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,13 +18,14 @@ CARD_METRICS = ("mae", "rmse", "nae", "f1_4px", "f1_8px", "interval_coverage")
 SampleSets = dict[str, list[Sample]]  # by dataset name
 
 
-def select_evenly(sample_sets: SampleSets, max_count: int) -> SampleSets:
-    """Return at most `max_count` evenly spaced samples of each dataset."""
-    selected = {}
-    for name, samples in sample_sets.items():
-        count = min(max_count, len(samples))
-        selected[name] = [samples[index * len(samples) // count] for index in range(count)]
-    return selected
+def select_samples(samples: Sequence[Sample], max_count: int) -> list[Sample]:
+    """Return at most `max_count` evenly spaced samples."""
+    count = min(max_count, len(samples))
+    return [samples[index * len(samples) // count] for index in range(count)]
+
+
+def select_per_dataset(sample_sets: SampleSets, max_count: int) -> SampleSets:
+    return {name: select_samples(samples, max_count) for name, samples in sample_sets.items()}
 
 
 def get_card_scores(evaluation: Evaluation) -> dict[str, float]:
@@ -48,7 +50,7 @@ def calibrate_model(
     if quantization_sets:
         from crowdtally.training.quantization import quantize_model
 
-        selected = select_evenly(quantization_sets, max(1, QUANTIZATION_IMAGE_COUNT // len(quantization_sets)))
+        selected = select_per_dataset(quantization_sets, max(1, QUANTIZATION_IMAGE_COUNT // len(quantization_sets)))
         quantize_model(path, [sample.image_path for samples in selected.values() for sample in samples], path)
     if not validation_sets:
         return read_card(path)

@@ -1,5 +1,7 @@
 """Builds the network that a run starts from: pretrained backbone weights, or those of a model file."""
 
+from collections.abc import Sequence
+
 import torch
 
 from crowdtally.errors import UsageError
@@ -27,6 +29,15 @@ def copy_matching_weights(source: CrowdNetwork, network: CrowdNetwork, source_na
     network.load_state_dict(matches, strict=False)
 
 
+def freeze_modules(network: CrowdNetwork, prefixes: Sequence[str]) -> list[str]:
+    """Freeze the parameters whose names start with one of `prefixes`. Return the prefixes that match none."""
+    parameters = dict(network.named_parameters())
+    for name, parameter in parameters.items():
+        if name.startswith(tuple(prefixes)):
+            parameter.requires_grad = False
+    return [prefix for prefix in prefixes if not any(name.startswith(prefix) for name in parameters)]
+
+
 def initialize_network(
     config: TrainingConfig, training_sets: list[TrainingSet], teacher: CrowdNetwork | None, *, is_resumed: bool
 ) -> CrowdNetwork:
@@ -49,10 +60,6 @@ def initialize_network(
     multiple = network.layout.size_multiple
     if any(side % multiple for side in train.crop_size):
         raise UsageError(f"train.crop_size {list(train.crop_size)} must be a multiple of {multiple} for this network")
-    for prefix in train.frozen_modules:
-        parameters = [parameter for name, parameter in network.named_parameters() if name.startswith(prefix)]
-        if not parameters:
-            raise UsageError(f"train.frozen_modules: no parameter name starts with {prefix!r}")
-        for parameter in parameters:
-            parameter.requires_grad = False
+    if unmatched_prefixes := freeze_modules(network, train.frozen_modules):
+        raise UsageError(f"train.frozen_modules: no parameter name starts with {unmatched_prefixes[0]!r}")
     return network

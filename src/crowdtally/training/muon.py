@@ -26,7 +26,7 @@ def orthogonalize_matrices(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize_matrices(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
-    result = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    result: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     result = result.bfloat16() if result.is_cuda else result  # the iteration is stable in bfloat16
     for _ in range(NEWTON_SCHULZ_STEP_COUNT):
         gram = result @ result.mT

@@ -21,7 +21,7 @@ from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.batches import BatchSource
-from crowdtally.training.calibration import calibrate_model, score_model, select_evenly
+from crowdtally.training.calibration import calibrate_model, score_model, select_per_dataset
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.crops import CropPlanner
@@ -143,7 +143,7 @@ def train_model(
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory) / MODEL_NAME
             export_model(average, build_card(config, average, training_sets, schedule, hardware), path)
-            return score_model(path, select_evenly(validation_sets, INTERIM_VALIDATION_IMAGES), device)
+            return score_model(path, select_per_dataset(validation_sets, INTERIM_VALIDATION_IMAGES), device)
 
     if schedule.progress < 1:
         planner = CropPlanner(training_sets, config, fabric.global_rank, fabric.world_size)
@@ -152,7 +152,7 @@ def train_model(
         return None
     with write_atomically(model_path) as path:
         export_model(trainer.average.network, build_card(config, network, training_sets, schedule, hardware), path)
-        validation_sets = select_evenly(validation_sets, config.runtime.max_validation_images)
+        validation_sets = select_per_dataset(validation_sets, config.runtime.max_validation_images)
         quantization_sets = (
             {entry.name: entry.train_samples for entry in training_sets} if config.runtime.quantize else None
         )

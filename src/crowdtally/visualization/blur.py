@@ -23,10 +23,8 @@ MASK_PIXELS_PER_SAMPLE = 4
 def estimate_head_sizes(result: CountResult, points: FloatArray) -> FloatArray:
     """Return the head size at each of `points` in original pixels: the model's, or one from neighbour distances."""
     if result.head_size_map is not None:
-        last_cell = np.subtract(result.head_size_map.shape[::-1], 1)
-        columns, rows = np.clip(points // result.cell_size, 0, last_cell).astype(int).T
-        sizes: FloatArray = np.minimum(result.head_size_map[rows, columns], max(result.width, result.height))
-        return sizes
+        sizes: FloatArray = result.head_size_map[result.locate_cells(points)]
+        return np.minimum(sizes, max(result.width, result.height))
     from scipy.spatial import KDTree
 
     distances: FloatArray = KDTree(result.points).query(points, k=[NEIGHBOR_RANK + 1])[0][:, 0]
