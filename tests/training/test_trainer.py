@@ -159,3 +159,12 @@ def test_invalid_setting_is_a_usage_error(datasets, tmp_path, run_cli, override,
     result = run_cli(*build_train_command(datasets, tmp_path, override)[3:])
     assert result.exit_status == 2
     assert message in result.stderr
+
+
+def test_a_dataset_may_be_scored_without_fitting_the_interval(datasets, tmp_path):
+    config = load_config("fast", TINY_OVERRIDES, datasets)
+    assert train_model(config, tmp_path).card.interval.image_count == 2
+    entries = [config.datasets[0], config.datasets[1].model_copy(update={"fits_interval": False})]
+    card = train_model(config.model_copy(update={"datasets": entries}), tmp_path).card  # resumes the finished run
+    assert (card.interval.image_count, card.interval.description) == (1, "validation images of dark")
+    assert list(card.scores) == ["dark val", "light val"]

@@ -1,6 +1,6 @@
 """Calibrates a model file's prediction interval on validation images, and records its scores in the card."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,9 +44,16 @@ def score_model(path: Path, validation_sets: SampleSets, device: str) -> dict[st
 
 
 def calibrate_model(
-    path: Path, validation_sets: SampleSets, device: str, quantization_sets: SampleSets | None = None
+    path: Path,
+    validation_sets: SampleSets,
+    device: str,
+    quantization_sets: SampleSets | None = None,
+    unfitted_names: Collection[str] = (),
 ) -> ModelCard:
-    """Rewrite the model at `path` with its interval and scores. With `quantization_sets`, it first becomes int8."""
+    """Rewrite the model at `path` with its interval and scores. With `quantization_sets`, it first becomes int8.
+
+    The validation sets in `unfitted_names` are scored, but the interval is not fitted to them.
+    """
     if quantization_sets:
         from crowdtally.training.quantization import quantize_model
 
@@ -55,27 +62,27 @@ def calibrate_model(
     if not validation_sets:
         return read_card(path)
     counter = CrowdCounter(path, device=device)
-    names, samples = zip(*((name, sample) for name, group in validation_sets.items() for sample in group), strict=True)
-    results = list(counter.count_images(sample.image_path for sample in samples))
-    interval = fit_interval(
-        results,
-        [len(sample.points) for sample in samples],
-        groups=names,
-        description=f"validation images of {', '.join(validation_sets)}",
-    )
-    rows = [
-        replace(
-            score_image(sample, result),
-            prediction_interval=compute_interval(interval, result.count, result.point_scores),
-        )
-        for sample, result in zip(samples, results, strict=True)
-    ]
-    scores = {
-        f"{name} val": get_card_scores(
-            Evaluation(name, [row for row, key in zip(rows, names, strict=True) if key == name])
-        )
-        for name in validation_sets
+    pairs_by_name = {
+        name: list(zip(samples, counter.count_images(sample.image_path for sample in samples), strict=True))
+        for name, samples in validation_sets.items()
     }
+    fitted_names = [name for name in validation_sets if name not in unfitted_names]
+    interval = fit_interval(
+        [result for name in fitted_names for _, result in pairs_by_name[name]],
+        [len(sample.points) for name in fitted_names for sample in validation_sets[name]],
+        groups=[name for name in fitted_names for _ in validation_sets[name]],
+        description=f"validation images of {', '.join(fitted_names)}",
+    )
+    scores = {}
+    for name, pairs in pairs_by_name.items():
+        rows = [
+            replace(
+                score_image(sample, result),
+                prediction_interval=compute_interval(interval, result.count, result.point_scores),
+            )
+            for sample, result in pairs
+        ]
+        scores[f"{name} val"] = get_card_scores(Evaluation(name, rows))
     card = counter.card.model_copy(update={"interval": interval, "scores": scores})
     replace_card(path, card)
     return card

@@ -41,6 +41,7 @@ class DatasetConfig(Settings):
     scale_range: ScaleRange | None = None  # default: augmentation.scale_range
     classes: list[str] | None = None
     exclude: list[str] = Field(default_factory=list)  # file stems of images to leave out of training and validation
+    fits_interval: bool = True  # false: its validation images are scored, but do not calibrate the interval
     name: str | None = None
     terms: str | None = None
 

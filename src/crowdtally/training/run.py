@@ -79,7 +79,7 @@ def read_schedule(checkpoint_path: Path, identity: dict[str, Any]) -> Schedule:
     stored_config = TrainingConfig.model_validate(metadata["config"]).model_dump(mode="json")
     for tables in (stored_config, current_config := json.loads(json.dumps(identity["config"]))):
         for entry in tables["datasets"]:
-            del entry["path"]  # data may move; its labels identify it
+            del entry["path"], entry["fits_interval"]  # data may move, since its labels identify it
     changed = [
         f"[{key}]" for key, value in current_config.items() if key not in RESUMABLE_KEYS and stored_config[key] != value
     ]
@@ -156,7 +156,8 @@ def train_model(
         quantization_sets = (
             {entry.name: entry.train_samples for entry in training_sets} if config.runtime.quantize else None
         )
-        card = calibrate_model(path, validation_sets, device, quantization_sets)
+        unfitted_names = {entry.name for entry in training_sets if not entry.config.fits_interval}
+        card = calibrate_model(path, validation_sets, device, quantization_sets, unfitted_names)
     summary = {"step_count": schedule.step, "training_seconds": schedule.elapsed_seconds, "hardware": hardware}
     summary |= summarize_timings(trainer.timings) | {"scores": card.scores}
     with write_atomically(output_directory / SUMMARY_NAME) as path:
