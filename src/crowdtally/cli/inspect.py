@@ -46,6 +46,13 @@ def read_description(path: Path) -> dict[str, Any]:
     return dict.fromkeys(LEADING_KEYS) | file_facts | file.card.model_dump(mode="json")
 
 
+def format_description(description: dict[str, Any]) -> str:
+    """Return the text form, with one line of scores per dataset. The training config is too long for a terminal."""
+    scores = {name: format_value(metrics)[1:-1] for name, metrics in description["scores"].items()}
+    provenance = description["provenance"] | {"config": "see --json"}
+    return "\n".join(map(escape_text, format_table(description | {"scores": scores, "provenance": provenance})))
+
+
 def run_inspect(
     models: Annotated[list[str], typer.Argument(help="`fast`, `accurate`, or the paths of model files.")],
     as_json: JsonOption = False,
@@ -76,7 +83,7 @@ def run_inspect(
         if as_json:
             print(json.dumps(description))
         else:
-            print("\n" * bool(index) + "\n".join(map(escape_text, format_table(description))))
+            print("\n" * bool(index) + format_description(description))
     if has_failure:
         raise typer.Exit(1)
     if data:
