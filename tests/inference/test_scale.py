@@ -86,6 +86,22 @@ def test_enlargement_is_bounded_and_tiny_heads_are_reported(counter):
     assert (result.scale, result.warnings) == (2.5, (SMALL_HEADS_WARNING,))
 
 
+def test_averaged_scales_give_the_mean_count_in_the_same_regions(counter):
+    scene = draw_scene(11, size=(500, 370))  # at 0.6, the detector counts a part of each head
+    scene.paste((0, 0, 90), (250, 0, 500, 370))
+    counts = []
+    for counter.scale in (0.6, 1.0, 1.5):
+        counts.append(counter.count_image(scene).count)
+    settings = SETTINGS.model_copy(update={"averaged_factors": (0.6, 1.5)})
+    counter.card = counter.card.model_copy(update={"input": InputPolicy(min_side=0, auto_scale=settings)})
+    counter.scale = None
+    result = counter.count_image(scene)
+    assert counts[0] < 0.9 * counts[1]
+    assert (result.count, result.scale) == pytest.approx((np.mean(counts), 1.5))
+    assert result.density_map[:, round(250 / result.cell_size[0]) :].sum() == pytest.approx(0, abs=1e-6)
+    assert len(result.points) == round(result.count)
+
+
 def test_fixed_scale_overrides_selection(counter):
     counter.scale = 0.5
     assert (counter.count_image(draw_scene(12)).scale, counter.runtime.input_sizes) == (0.5, [(256, 192)])

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from crowdtally.inference.grids import CellGrid, resample_counts
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING
-from crowdtally.scenes.coverage import CellGrid, compute_coverage, resample_counts
+from crowdtally.scenes.coverage import compute_coverage
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.scenes.scene import SceneError, build_scene
 from crowdtally.visualization.scene_overlay import DENSITY_COLORS, draw_scene

@@ -1,11 +1,13 @@
 """Selects the scale at which an image is counted."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from crowdtally.inference.decoding import Size, scale_size
+from crowdtally.inference.grids import resample_counts
 from crowdtally.inference.tiling import Prediction, TilePredictor
 from crowdtally.models.card import AutoScale, InputPolicy
 from crowdtally.models.runtime import FloatArray
@@ -14,6 +16,7 @@ MAX_MIN_SIDE_SCALE = 4.0  # `min_side` enlarges by at most this factor,
 MAX_MIN_SIDE_LENGTH = 2048  # and to at most this longer side
 MAX_PASS_COUNT = 4
 MAX_ENLARGED_PIXELS = 16_000_000  # automatic enlargement stops here; the native size is always allowed
+MAX_AVERAGED_PIXELS = 32_000_000  # scales are not averaged if the largest pass would exceed this
 MIN_SHRUNK_SIDE = 224  # large heads shrink an image down to this shorter side
 MIN_SCALE_CHANGE = 1.15  # a smaller change is not worth a pass
 MIN_ENLARGED_COUNT = 10.0  # fewer small heads are mostly textures, which enlargement multiplies
@@ -81,6 +84,17 @@ def propose_scale(prediction: Prediction, settings: AutoScale, *, is_probe: bool
     return prediction.scale * (1 if low <= head_size <= high else settings.target_head_size / head_size)
 
 
+def average_scales(predictor: TilePredictor, selected: Prediction, factors: tuple[float, ...]) -> Prediction:
+    """Average the density of `selected` and of `factors` of its scale. The largest pass gives the peaks."""
+    if not factors or math.prod(selected.size) * max(factors) ** 2 > MAX_AVERAGED_PIXELS:
+        return selected
+    predictions = [selected, *(predictor.predict_image(selected.scale * factor) for factor in factors)]
+    largest = max(predictions, key=lambda prediction: prediction.scale)
+    grid = predictor.get_density_grid(largest)
+    densities = [resample_counts(item.density, predictor.get_density_grid(item), grid) for item in predictions]
+    return replace(largest, density=np.mean(densities, axis=0).astype(np.float32, order="C"))
+
+
 def predict_at_selected_scale(predictor: TilePredictor, initial_scale: float) -> Prediction:
     """Count at `initial_scale`, then at other scales until the heads have a size that the network counts well."""
     prediction, settings = predictor.predict_image(initial_scale), predictor.card.input.auto_scale
@@ -96,4 +110,4 @@ def predict_at_selected_scale(predictor: TilePredictor, initial_scale: float) ->
             break
         prediction = predictor.predict_image(scale)
         scale = propose_scale(prediction, settings, is_probe=False)
-    return prediction
+    return average_scales(predictor, prediction, settings.averaged_factors)

@@ -12,6 +12,7 @@ from PIL import Image
 from crowdtally.errors import ModelError
 from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region, scale_size
 from crowdtally.inference.gate import apply_density_gate
+from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
 from crowdtally.models.card import ModelCard
 from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
@@ -114,6 +115,11 @@ class TilePredictor:
         size, stride = scale_size(self.reader.size, scale), self.card.layout.density_stride
         density = np.zeros((math.ceil(size[1] / stride), math.ceil(size[0] / stride)), np.float32)
         return Prediction(scale, size, density, np.ones_like(density) if self.card.layout.has_head_size else None, None)
+
+    def get_density_grid(self, prediction: Prediction) -> CellGrid:
+        """Return the density map's cells, in pixels of the original image."""
+        cell_size = self.card.layout.density_stride * np.divide(self.reader.size, prediction.size)
+        return CellGrid(self.reader.size, prediction.density.shape, tuple(cell_size.tolist()))
 
     def predict_image(self, scale: float) -> Prediction:
         prediction, layout = self.create_empty_prediction(scale), self.card.layout

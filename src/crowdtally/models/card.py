@@ -1,6 +1,6 @@
 """The model card: everything that a model file says about itself."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +18,8 @@ class AutoScale(Settings):
     target_head_size: float = Field(default=14.0, gt=0)
     head_size_range: tuple[float, float] = (9.0, 48.0)  # a scale that puts the quantile in this range is accepted
     max_scale: float = Field(default=2.5, gt=0)
+    # The density is averaged with that of further passes, at these factors of the selected scale.
+    averaged_factors: tuple[Annotated[float, Field(ge=0.25, le=4)], ...] = Field(default=(), max_length=8)
 
 
 class DensityGate(Settings):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import shapely
 
+from crowdtally.inference.grids import CellGrid, resample_counts
 from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
-from crowdtally.scenes.coverage import CellGrid, resample_counts
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
 from crowdtally.scenes.projection import FloatArray
 from crowdtally.scenes.schema import Metric, Scene

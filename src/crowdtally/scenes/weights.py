@@ -15,7 +15,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from crowdtally.scenes.coverage import CellGrid, compute_coverage
+from crowdtally.inference.grids import CellGrid
+from crowdtally.scenes.coverage import compute_coverage
 from crowdtally.scenes.geometry import GEOMETRY_CACHE_SIZE, SceneGeometry
 from crowdtally.scenes.projection import FloatArray, SceneError
 
