@@ -171,7 +171,7 @@ def test_source_that_never_connects_is_an_error(run_cli, fake_counter, monkeypat
     assert_no_secrets(result.stdout + result.stderr)
 
 
-def test_live_csv_is_appended(run_cli, fake_counter, tmp_path):
+def test_live_csv_is_appended_and_never_replaced(run_cli, fake_counter, clip_arguments, tmp_path):
     path = tmp_path / "live.csv"
     with StreamServer() as server:
         path.write_text("other,columns\n")
@@ -179,7 +179,11 @@ def test_live_csv_is_appended(run_cli, fake_counter, tmp_path):
         path.write_text("")
         for _ in range(2):
             run_cli("monitor", server.url, "--csv", path, "--duration", 1.5, "--sample-interval", 60)
+    assert "holds a live camera's rows" in run_cli(*clip_arguments, "--csv", path).stderr
     assert [row["timestamp"] for row in read_rows(path)] == ["0.0", "0.0"]
+    for _ in range(2):
+        assert run_cli(*clip_arguments, "--csv", tmp_path / "recording.csv").exit_status == 0
+    assert len(read_rows(tmp_path / "recording.csv")) == len(SERIES)
 
 
 def test_webhook_failure_is_reported(run_cli, clip_arguments):
