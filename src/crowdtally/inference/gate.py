@@ -17,14 +17,20 @@ def compute_block_maxima(values: FloatArray, side: int) -> FloatArray:
     return np.maximum.reduceat(rows, np.arange(0, rows.shape[1], side), axis=1)
 
 
+def compute_gate_factors(logits: FloatArray, gate: DensityGate) -> FloatArray:
+    scores = (1 + np.tanh(logits / 2)) / 2  # the sigmoid, without overflow
+    return np.asarray(np.interp(scores, (gate.closed_score, gate.open_score), (0, 1)), np.float32)
+
+
 def apply_density_gate(
     density: FloatArray, logits: FloatArray, density_stride: int, heatmap_stride: int, gate: DensityGate
 ) -> FloatArray:
-    """Return `density` times a factor that rises from 0 to 1 with the highest nearby score of the heatmap `logits`."""
+    """Return `density` times a factor that rises from 0 to 1 with the highest of the heatmap's `logits` in scope."""
+    if gate.scope == "tile":
+        return density * compute_gate_factors(logits.max(keepdims=True), gate)
     maxima = np.pad(compute_block_maxima(logits, BLOCK_SIZE // heatmap_stride), 1, mode="edge")
     maxima = np.maximum.reduce([maxima[:-2], maxima[1:-1], maxima[2:]])
     maxima = np.maximum.reduce([maxima[:, :-2], maxima[:, 1:-1], maxima[:, 2:]])
-    scores = (1 + np.tanh(maxima / 2)) / 2  # the sigmoid, without overflow
-    factors = np.interp(scores, (gate.closed_score, gate.open_score), (0, 1)).astype(np.float32)
     side = BLOCK_SIZE // density_stride
-    return density * factors.repeat(side, 0).repeat(side, 1)[: density.shape[0], : density.shape[1]]
+    factors = compute_gate_factors(maxima, gate).repeat(side, 0).repeat(side, 1)
+    return density * factors[: density.shape[0], : density.shape[1]]

@@ -1,6 +1,6 @@
 """The model card: everything that a model file says about itself."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -23,8 +23,9 @@ class AutoScale(Settings):
 
 
 class DensityGate(Settings):
-    """Density is dropped where the best nearby heatmap score is under `closed_score`, and whole above `open_score`."""
+    """Density is dropped if the best heatmap score in `scope` is under `closed_score`, and whole above `open_score`."""
 
+    scope: Literal["block", "tile"] = "block"  # the 3 x 3 blocks around a cell, or all that the network saw with it
     closed_score: float = Field(default=0.15, ge=0, le=1)
     open_score: float = Field(default=0.35, ge=0, le=1)
 
