@@ -97,7 +97,7 @@ class BatchSource:
     def upload_array(self, array: NDArray[Any]) -> Tensor:
         """Copy `array` to the device without waiting for the kernels that are queued there."""
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
 
     def render_batch(self, plan: BatchPlan) -> Batch:
         height, width = crop_size = self.config.train.crop_size
