@@ -4,6 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import load_config
@@ -16,6 +18,15 @@ from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
 
 DEVICE = torch.device("meta")
 ALL_AUGMENTATIONS = [f"augmentation.{name}_probability=1" for name in ("darkness", "blur", "noise", "jpeg", "texture")]
+
+
+class DeviceCheck(TorchDispatchMode):
+    """Applies CUDA's rule to every operator, which the meta device does not: only a scalar may be on another device."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        devices = {value.device for value in tree_leaves((args, kwargs)) if torch.is_tensor(value) and value.ndim}
+        assert len(devices) <= 1, operator
+        return operator(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +48,7 @@ def test_a_step_stays_on_its_device(config_name, overrides, tmp_path, monkeypatc
     source = BatchSource(CropPlanner(training_sets, config), network.layout, DEVICE)
     supervisor = build_supervisor(config, training_sets, create_schedule(config, 6)).to(DEVICE)
     objective = Objective(Student(network, None).to(DEVICE), None, supervisor, config.loss, uses_bfloat16=False)
-    losses, _ = objective.compute_losses(source.render_batch(source.planner[0]))
-    sum(losses.values()).backward()
+    with DeviceCheck():
+        losses, _ = objective.compute_losses(source.render_batch(source.planner[0]))
+        sum(losses.values()).backward()
     assert {loss.device for loss in losses.values()} == {DEVICE} == {network.predictors[0].density.weight.grad.device}
