@@ -48,7 +48,7 @@ def main():
 
     pairs = zip(steps["loop"](), steps["batched"](), strict=True)  # also the warm-up
     error = max(((actual - expected).norm() / expected.norm()).item() for expected, actual in pairs)
-    if not error < 2e-2:  # rounding can flip an adapter's ReLU, and a GPU convolves in TF32; the tests use float64
+    if not error < (1e-3 if options.device.type == "cpu" else 2e-2):  # a GPU convolves in TF32
         raise SystemExit(f"outputs or gradients differ: relative error {error:.1e}")
     rounds = [[time_step(step, options.device) for step in steps.values()] for _ in range(options.repeats)]
     loop_seconds, batched_seconds = map(statistics.median, zip(*rounds, strict=True))
