@@ -35,7 +35,7 @@ def save_checkpoint(path: Path, modules: nn.Module, optimizer: Optimizer, metada
 
 def read_checkpoint_metadata(path: Path) -> dict[str, Any]:
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "numpy") as file:  # "pt" opens the path twice, and a run may replace the file in between
             metadata: dict[str, Any] = json.loads((file.metadata() or {})[METADATA_KEY])
     except (SafetensorError, KeyError, ValueError) as error:
         raise ModelError(f"{path}: not a crowdtally checkpoint: {error}") from error
