@@ -1,4 +1,4 @@
-"""Removes density that lies far from any head in the heatmap.
+"""Removes density for which the heatmap shows no head, nearby or in the whole tile.
 
 A network spreads a little density over textures such as foliage, and a large photo has many of them.
 """

@@ -79,7 +79,8 @@ def read_schedule(checkpoint_path: Path, identity: dict[str, Any]) -> Schedule:
     stored_config = TrainingConfig.model_validate(metadata["config"]).model_dump(mode="json")
     for tables in (stored_config, current_config := json.loads(json.dumps(identity["config"]))):
         for entry in tables["datasets"]:
-            del entry["path"], entry["fits_interval"]  # data may move, since its labels identify it
+            del entry["path"]  # data may move; its labels identify it
+            del entry["fits_interval"]  # it affects only the export
     changed = [
         f"[{key}]" for key, value in current_config.items() if key not in RESUMABLE_KEYS and stored_config[key] != value
     ]
