@@ -4,6 +4,7 @@ Run from the repository root: python -m benchmarks.hybrid_graph [--device cuda]
 """
 
 import argparse
+import copy
 import statistics
 import time
 from functools import partial
@@ -13,11 +14,27 @@ import torch
 from crowdtally.networks.hybrid_graph import HybridGraph
 from tests.networks.graph_reference import run_reference_graph
 
+MAX_RELATIVE_ERROR = 1e-9
+COMPARED_BATCH_SIZE = 2
+
 
 def run_step(forward, states, parameters):
     """Return the outputs and the gradients of one forward and backward pass."""
     outputs = forward(states)
     return [*outputs, *torch.autograd.grad(sum(output.square().mean() for output in outputs), [*states, *parameters])]
+
+
+def build_steps(graph, states):
+    forwards = {"loop": partial(run_reference_graph, graph), "batched": graph}
+    return {name: partial(run_step, forward, states, list(graph.parameters())) for name, forward in forwards.items()}
+
+
+def compute_relative_error(graph, states):
+    """Compare both forms in float64, since rounding in float32 or TF32 changes some gradients by more than 1e-3."""
+    states = [state[:, :COMPARED_BATCH_SIZE].detach().double().requires_grad_() for state in states]
+    steps = build_steps(copy.deepcopy(graph).double(), states)
+    pairs = zip(steps["loop"](), steps["batched"](), strict=True)
+    return torch.stack([(actual - expected).norm() / expected.norm() for expected, actual in pairs]).max().item()
 
 
 def time_step(step, device):
@@ -43,15 +60,12 @@ def main():
     graph.to(options.device)
     shape = (options.nodes, options.batch_size, options.size, options.size, options.channels)
     states = [torch.randn(shape, device=options.device, requires_grad=True) for _ in range(2)]
-    forwards = {"loop": partial(run_reference_graph, graph), "batched": graph}
-    steps = {name: partial(run_step, forward, states, list(graph.parameters())) for name, forward in forwards.items()}
-
-    pairs = zip(steps["loop"](), steps["batched"](), strict=True)  # also the warm-up
-    error = max(((actual - expected).norm() / expected.norm()).item() for expected, actual in pairs)
-    if not error < (1e-3 if options.device.type == "cpu" else 2e-2):  # a GPU convolves in TF32
+    error = compute_relative_error(graph, states)
+    if not error < MAX_RELATIVE_ERROR:
         raise SystemExit(f"outputs or gradients differ: relative error {error:.1e}")
-    rounds = [[time_step(step, options.device) for step in steps.values()] for _ in range(options.repeats)]
-    loop_seconds, batched_seconds = map(statistics.median, zip(*rounds, strict=True))
+    steps = build_steps(graph, states)
+    rounds = [[time_step(step, options.device) for step in steps.values()] for _ in range(1 + options.repeats)]
+    loop_seconds, batched_seconds = map(statistics.median, zip(*rounds[1:], strict=True))  # the first is the warm-up
     print(
         f"{options.device}, (N, B, H, W, C) = {shape}: loop {loop_seconds * 1000:.1f} ms, "
         f"batched {batched_seconds * 1000:.1f} ms, speedup {loop_seconds / batched_seconds:.2f}, "

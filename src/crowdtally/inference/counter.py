@@ -112,10 +112,10 @@ class CrowdCounter:
                 prediction = predict_at_selected_scale(predictor, scale)
             else:
                 prediction = predictor.predict_image(scale)
-        return self._build_result(reader, prediction, is_blank)
+        return self._build_result(predictor, prediction, is_blank)
 
-    def _build_result(self, reader: ImageReader, prediction: Prediction, is_blank: bool) -> CountResult:
-        stride, head_sizes = self.card.layout.density_stride, prediction.head_sizes
+    def _build_result(self, predictor: TilePredictor, prediction: Prediction, is_blank: bool) -> CountResult:
+        reader, stride, head_sizes = predictor.reader, self.card.layout.density_stride, prediction.head_sizes
         count = float(prediction.density.sum(dtype=np.float64))
         peaks = select_points(prediction.peaks, prediction.density, head_sizes, stride, round(count))
         pixel_size = np.divide(reader.size, prediction.size)  # of the resized image, in original pixels
@@ -129,7 +129,7 @@ class CrowdCounter:
             points=points.astype(np.float32),
             point_scores=peaks[:, 2].copy(),
             density_map=prediction.density,
-            cell_size=(float(stride * pixel_size[0]), float(stride * pixel_size[1])),
+            cell_size=predictor.get_density_grid(prediction).cell_size,
             head_size_map=None if head_sizes is None else head_sizes / np.float32(prediction.scale),
             scale=float(prediction.scale),
             is_blank=is_blank,

@@ -12,7 +12,7 @@ type FloatArray = NDArray[np.float64]
 class CellGrid:
     frame_size: tuple[int, int]  # width, height
     shape: tuple[int, ...]  # rows, columns
-    cell_size: tuple[float, ...]  # width, height
+    cell_size: tuple[float, float]  # width, height
 
     def compute_edges(self) -> tuple[FloatArray, FloatArray]:
         """Return the cell boundaries along x and y. The last cell ends at the frame's edge, which it may overhang."""

@@ -118,8 +118,8 @@ class TilePredictor:
 
     def get_density_grid(self, prediction: Prediction) -> CellGrid:
         """Return the density map's cells, in pixels of the original image."""
-        cell_size = self.card.layout.density_stride * np.divide(self.reader.size, prediction.size)
-        return CellGrid(self.reader.size, prediction.density.shape, tuple(cell_size.tolist()))
+        width, height = (self.card.layout.density_stride * np.divide(self.reader.size, prediction.size)).tolist()
+        return CellGrid(self.reader.size, prediction.density.shape, (width, height))
 
     def predict_image(self, scale: float) -> Prediction:
         prediction, layout = self.create_empty_prediction(scale), self.card.layout

@@ -138,7 +138,7 @@ def measure_local_densities(
 def measure_scene(result: CountResult, scene: Scene) -> SceneResult:
     """Raise a SceneError if `scene` does not fit the image of `result`."""
     geometry = resolve_geometry(scene, (result.width, result.height))
-    grid = CellGrid(geometry.size, result.density_map.shape, tuple(result.cell_size))
+    grid = CellGrid(geometry.size, result.density_map.shape, result.cell_size)
     weights = compute_count_weights(geometry, grid)
     zones = {
         zone.zone.name: count_zone(result, zone, zone_weights)
