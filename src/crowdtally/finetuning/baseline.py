@@ -60,7 +60,7 @@ def measure_baseline(
     occupied = {sample: result for sample, result in results.items() if len(sample.points)} or results
     base_results = list(occupied.values())
     # Training learns this camera's textures and bias.
-    policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0})
+    policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0, "peak_counting": None})
     base_scale, size = scales.get_median_scale(base_results), (base_results[0].width, base_results[0].height)
     is_familiar = (
         subject == counter.card.subject

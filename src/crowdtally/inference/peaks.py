@@ -94,6 +94,11 @@ def find_duplicates(peaks: Peaks, radii: FloatArray) -> NDArray[np.bool_]:
     return is_duplicate
 
 
+def remove_duplicates(peaks: Peaks, head_sizes: FloatArray, stride: int) -> Peaks:
+    """Keep one peak per head. `peaks` are ordered by descending score."""
+    return peaks[~find_duplicates(peaks, head_sizes[get_cell_indices(peaks, stride)] * np.float32(DUPLICATE_RADIUS))]
+
+
 def sample_residual_density(density: FloatArray, peaks: Peaks, stride: int, point_count: int) -> Peaks:
     """Spread `point_count` points of score 0 over the density that `peaks` do not account for."""
     peak_counts = np.zeros_like(density)
@@ -121,8 +126,7 @@ def select_points(
         peaks = select_highest(peaks, point_count)
     else:
         peaks = select_highest(peaks, point_count + point_count // 2 + 32)  # the surplus replaces duplicates
-        radii = head_sizes[get_cell_indices(peaks, stride)] * np.float32(DUPLICATE_RADIUS)
-        peaks = peaks[~find_duplicates(peaks, radii)][:point_count]
+        peaks = remove_duplicates(peaks, head_sizes, stride)[:point_count]
     if len(peaks) < point_count:
         peaks = np.concatenate([peaks, sample_residual_density(density, peaks, stride, point_count - len(peaks))])
     return peaks

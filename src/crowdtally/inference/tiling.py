@@ -13,6 +13,7 @@ from crowdtally.errors import ModelError
 from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region, scale_size
 from crowdtally.inference.gate import apply_density_gate
 from crowdtally.inference.grids import CellGrid
+from crowdtally.inference.peak_counting import blend_peak_counts
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
 from crowdtally.models.card import ModelCard
 from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
@@ -137,4 +138,7 @@ class TilePredictor:
                 core = rows.get_core_cells(fine_stride, rows.start), columns.get_core_cells(fine_stride, columns.start)
                 origin = (columns.core_start, rows.core_start)
                 tile_peaks.append(find_heatmap_peaks(maps["heatmap"], core, fine_stride, origin))
-        return Prediction(scale, size, density, head_sizes, np.concatenate(tile_peaks) if tile_peaks else None)
+        peaks = np.concatenate(tile_peaks) if tile_peaks else None
+        if self.card.input.peak_counting is not None and head_sizes is not None and peaks is not None:
+            density = blend_peak_counts(density, head_sizes, peaks, stride, self.card.input.peak_counting)
+        return Prediction(scale, size, density, head_sizes, peaks)

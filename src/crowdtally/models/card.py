@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from crowdtally.settings import Settings
 
 FORMAT_VERSION = 1
 CARD_METADATA_KEY = "crowdtally.card"
+
+Score = Annotated[float, Field(ge=0, le=1)]
 
 
 class AutoScale(Settings):
@@ -26,13 +28,27 @@ class DensityGate(Settings):
     """Density is dropped if the best heatmap score in `scope` is under `closed_score`, and whole above `open_score`."""
 
     scope: Literal["block", "tile"] = "block"  # the 3 x 3 blocks around a cell, or all that the network saw with it
-    closed_score: float = Field(default=0.15, ge=0, le=1)
-    open_score: float = Field(default=0.35, ge=0, le=1)
+    block_size: int = Field(default=32, gt=0, le=256, multiple_of=8)  # in pixels
+    closed_score: Score = 0.15
+    open_score: Score = 0.35
 
     @model_validator(mode="after")
     def check_order(self) -> Self:
         if self.closed_score >= self.open_score:
             raise ValueError("closed_score must be less than open_score")
+        return self
+
+
+class PeakCounting(Settings):
+    """Large heads are counted by the heatmap's peaks. Over each range, a factor rises from 0 to 1."""
+
+    head_size_range: tuple[PositiveFloat, PositiveFloat] = (5.0, 20.0)  # pixels; the share of the peaks in the count
+    score_range: tuple[Score, Score] = (0.15, 0.4)  # the people that a peak counts as
+
+    @model_validator(mode="after")
+    def check_order(self) -> Self:
+        if any(low >= high for low, high in (self.head_size_range, self.score_range)):
+            raise ValueError("head_size_range and score_range must each be [low, high], with low less than high")
         return self
 
 
@@ -47,6 +63,7 @@ class InputPolicy(Settings):
     mirror: bool = False  # average the maps of each tile and of its mirror image
     density_gate: DensityGate | None = None  # applies only to a network with a heatmap
     density_factor: float = Field(default=1.0, gt=0)  # corrects a bias that validation images show
+    peak_counting: PeakCounting | None = None  # applies only to a network with a heatmap and head sizes
 
 
 class OutputLayout(Settings):
