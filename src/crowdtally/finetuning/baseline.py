@@ -60,14 +60,14 @@ def measure_baseline(
     occupied = {sample: result for sample, result in results.items() if len(sample.points)} or results
     base_results = list(occupied.values())
     # Training learns this camera's textures and bias.
-    policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0, "peak_counting": None})
+    policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0})
     base_scale, size = scales.get_median_scale(base_results), (base_results[0].width, base_results[0].height)
     is_familiar = (
         subject == counter.card.subject
         and scales.compute_f1(list(occupied), base_results, base_scale) >= MIN_FAMILIAR_F1
     )
-    if not is_familiar:
-        policy = policy.model_copy(update={"auto_scale": None})
+    if not is_familiar:  # both depend on the predicted head sizes
+        policy = policy.model_copy(update={"auto_scale": None, "peak_counting": None})
     if scale is None and len(sizes) == 1:
         if not is_familiar:
             scale = scales.select_scale_by_labels(policy, samples, size)
