@@ -49,12 +49,6 @@ def test_the_best_score_opens_its_neighbouring_blocks_or_the_whole_tile(best_sco
     np.testing.assert_allclose(apply_gate(best_score, scope="tile"), np.full((9, 25), factor), atol=1e-6)
 
 
-def test_block_size_sets_the_reach_of_a_peak():
-    expected = np.zeros((9, 25))
-    expected[:4, :4] = 1
-    np.testing.assert_allclose(apply_gate(0.9, block_size=16), expected, atol=1e-6)
-
-
 def test_faint_density_counts_only_in_an_image_with_a_clear_head(tmp_path):
     counter = CrowdCounter(write_model(tmp_path / "model.onnx", density_gate={"scope": "tile"}))
     faint, clear = draw_markers((400, 100), []), draw_markers((400, 100), [(391, 91)])

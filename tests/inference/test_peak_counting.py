@@ -34,12 +34,24 @@ def test_without_peaks_only_the_density_of_small_heads_counts(head_size, expecte
     assert blend(head_size, []).sum() == pytest.approx(expected_count)
 
 
-@pytest.mark.parametrize("tile_size", [None, 128])
-def test_heads_on_seams_count_once_and_faint_density_counts_nobody(tmp_path, tile_size):
+def create_counter(directory, **policy):
+    """Return a counter whose heads are all of 24 pixels, so that peaks alone count."""
     body = RED_MASS + "zeros = Mul(cell_means, zero) head_size = Add(zeros, log_head_size)"
     constants = RED_CONSTANTS | {"zero": 0, "log_head_size": math.log(24)}
-    policy = {"tile_size": tile_size, "tile_context": 32, "peak_counting": SETTINGS}
-    counter = CrowdCounter(write_model(tmp_path / "model.onnx", body, constants, has_head_size=True, **policy))
+    policy |= {"peak_counting": SETTINGS}
+    return CrowdCounter(write_model(directory / "model.onnx", body, constants, has_head_size=True, **policy))
+
+
+def test_the_density_gate_also_removes_peaks(tmp_path):
+    image = draw_markers((64, 64), [(41, 41)])  # its score is 0.88
+    gate = {"scope": "tile", "closed_score": 0.9, "open_score": 0.95}
+    assert create_counter(tmp_path).count_image(image).count == pytest.approx(1)
+    assert create_counter(tmp_path, density_gate=gate).count_image(image).count == 0
+
+
+@pytest.mark.parametrize("tile_size", [None, 128])
+def test_heads_on_seams_count_once_and_faint_density_counts_nobody(tmp_path, tile_size):
+    counter = create_counter(tmp_path, tile_size=tile_size, tile_context=32)
     image = draw_markers((400, 100), [(x, 51) for x in range(15, 400, 16)])
     image[:10, :10, 0] = 51  # five people by density, with scores under 0.01
     result = counter.count_image(image)

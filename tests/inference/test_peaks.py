@@ -8,19 +8,17 @@ from crowdtally.inference.peaks import find_duplicates, find_local_maxima, selec
 SEEDS = st.integers(0, 1000)
 
 
-@given(SEEDS, st.integers(1, 30), st.integers(1, 30), st.floats(0, 1), st.floats(0, 1))
-def test_local_maxima_match_a_maximum_filter(seed, height, width, top_share, left_share):
+@given(SEEDS, st.integers(1, 30), st.integers(1, 30))
+def test_local_maxima_match_a_maximum_filter(seed, height, width):
     values = np.random.default_rng(seed).normal(size=(height, width)).astype(np.float32)
-    top, left = int(top_share * height / 2), int(left_share * width / 2)
-    window = slice(top, height - top // 2), slice(left, width - left // 2)
     is_maximum = (values == ndimage.maximum_filter(values, 3)) & (values > -0.5)
-    np.testing.assert_array_equal(find_local_maxima(values, window, -0.5), np.nonzero(is_maximum[window]))
+    np.testing.assert_array_equal(find_local_maxima(values, -0.5), np.nonzero(is_maximum))
 
 
 def test_plateau_gives_one_maximum():
     values = np.zeros((8, 8), np.float32)
     values[2:5, 3:7] = 1
-    assert np.transpose(find_local_maxima(values, (slice(0, 8), slice(0, 8)), 0.5)).tolist() == [[2, 3]]
+    assert np.transpose(find_local_maxima(values, 0.5)).tolist() == [[2, 3]]
 
 
 def test_missing_maxima_are_replaced_where_density_is_unexplained():

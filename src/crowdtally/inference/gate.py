@@ -8,6 +8,8 @@ import numpy as np
 from crowdtally.models.card import DensityGate
 from crowdtally.models.runtime import FloatArray
 
+BLOCK_SIZE = 32  # in pixels; a block's gate depends on the 3 x 3 blocks around it
+
 
 def compute_block_maxima(values: FloatArray, side: int) -> FloatArray:
     """Return the maximum of each block of `side` x `side` cells. The last row and column may be partial."""
@@ -26,9 +28,9 @@ def apply_density_gate(
     """Return `density` times a factor that rises from 0 to 1 with the highest of the heatmap's `logits` in scope."""
     if gate.scope == "tile":
         return density * compute_gate_factors(logits.max(keepdims=True), gate)
-    maxima = np.pad(compute_block_maxima(logits, gate.block_size // heatmap_stride), 1, mode="edge")
+    maxima = np.pad(compute_block_maxima(logits, BLOCK_SIZE // heatmap_stride), 1, mode="edge")
     maxima = np.maximum.reduce([maxima[:-2], maxima[1:-1], maxima[2:]])
     maxima = np.maximum.reduce([maxima[:, :-2], maxima[:, 1:-1], maxima[:, 2:]])
-    side = gate.block_size // density_stride
+    side = BLOCK_SIZE // density_stride
     factors = compute_gate_factors(maxima, gate).repeat(side, 0).repeat(side, 1)
     return density * factors[: density.shape[0], : density.shape[1]]

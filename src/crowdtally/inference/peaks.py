@@ -13,18 +13,17 @@ PAIR_CHUNK_SIZE = 256
 PLASTIC_NUMBER = 1.324717957244746  # generates the R2 low-discrepancy sequence
 
 type Peaks = FloatArray  # (N, 3): x, y, score
-type Window = tuple[slice, slice]  # rows, columns
 
 
-def find_local_maxima(values: FloatArray, window: Window, threshold: float) -> tuple[NDArray[np.intp], ...]:
-    """Return the row and column indices, within `window`, of the 3 x 3 maxima above `threshold`.
+def find_local_maxima(values: FloatArray, threshold: float) -> tuple[NDArray[np.intp], ...]:
+    """Return the row and column indices of the 3 x 3 maxima above `threshold`.
 
     Of equal neighbours, only the first in reading order is a maximum.
     """
     width = values.shape[1] + 2
     padded = np.full((values.shape[0] + 2, width), -np.inf, np.float32)
     padded[1:-1, 1:-1] = values
-    cells = padded[window[0].start : window[0].stop + 2].ravel()
+    cells = padded.ravel()
     # Dense comparisons with four neighbours leave few candidates, and the diagonals are read for those alone.
     centers = cells[width:-width]
     is_candidate = centers > threshold
@@ -35,22 +34,17 @@ def find_local_maxima(values: FloatArray, window: Window, threshold: float) -> t
     indices = np.flatnonzero(is_candidate)
     candidates, diagonals = centers[indices], cells[indices + np.array([[-1], [1], [2 * width - 1], [2 * width + 1]])]
     is_maximum = (candidates > diagonals[:2]).all(0) & (candidates >= diagonals[2:]).all(0)
-    rows, columns = np.divmod(indices[is_maximum] - 1 - window[1].start, width)
-    is_inside = columns < window[1].stop - window[1].start
-    is_inside &= columns >= 0
-    return rows[is_inside], columns[is_inside]
+    rows, columns = np.divmod(indices[is_maximum] - 1, width)
+    return rows, columns
 
 
 def build_peaks(rows: NDArray[np.intp], columns: NDArray[np.intp], scores: FloatArray, stride: int) -> Peaks:
     return np.stack([(columns + 0.5) * stride, (rows + 0.5) * stride, scores], axis=1, dtype=np.float32)
 
 
-def find_heatmap_peaks(logits: FloatArray, window: Window, stride: int, origin: tuple[int, int]) -> Peaks:
-    """Return the maxima in `window` of a heatmap. `origin` is the pixel of the window's top left corner."""
-    rows, columns = find_local_maxima(logits, window, MIN_PEAK_LOGIT)
-    peaks = build_peaks(rows, columns, 1 / (1 + np.exp(-logits[window][rows, columns])), stride)
-    peaks[:, :2] += origin
-    return peaks
+def find_heatmap_peaks(logits: FloatArray, stride: int) -> Peaks:
+    rows, columns = find_local_maxima(logits, MIN_PEAK_LOGIT)
+    return build_peaks(rows, columns, 1 / (1 + np.exp(-logits[rows, columns])), stride)
 
 
 def sum_neighborhoods(values: FloatArray) -> FloatArray:
@@ -62,7 +56,7 @@ def sum_neighborhoods(values: FloatArray) -> FloatArray:
 
 def find_density_peaks(density: FloatArray, stride: int) -> Peaks:
     """Return the maxima of a density map, scored by the mass around them."""
-    rows, columns = find_local_maxima(density, (slice(0, density.shape[0]), slice(0, density.shape[1])), 0)
+    rows, columns = find_local_maxima(density, 0)
     peaks = build_peaks(rows, columns, sum_neighborhoods(density)[rows, columns].clip(max=1), stride)
     return peaks[peaks[:, 2] >= MIN_PEAK_MASS]
 

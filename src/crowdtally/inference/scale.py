@@ -64,7 +64,8 @@ def sample_small_heads(predictor: TilePredictor, probe: Prediction, settings: Au
         left = round((width - side) * (column + (row + 0.5) / SAMPLE_GRID_SIZE) / SAMPLE_GRID_SIZE)
         top = round((height - side) * (row + (column + 0.5) / SAMPLE_GRID_SIZE) / SAMPLE_GRID_SIZE)
         samples.append(predictor.predict_tile(scale, (left, top, left + side, top + side)))
-    density, head_sizes = (np.stack([maps[name] for maps in samples]) for name in ("density", "head_size"))
+    density = np.stack([sample.density for sample in samples])
+    head_sizes = np.stack([sample.head_sizes for sample in samples if sample.head_sizes is not None])
     sample_count, sampled_share = float(density.sum()), len(samples) * side**2 / (width * height)
     if sample_count < max(MIN_SAMPLE_COUNT, MIN_SAMPLE_GAIN * probe_count * sampled_share):
         return None

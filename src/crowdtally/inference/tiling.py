@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from crowdtally.errors import ModelError
@@ -14,7 +15,7 @@ from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region,
 from crowdtally.inference.gate import apply_density_gate
 from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.peak_counting import blend_peak_counts
-from crowdtally.inference.peaks import Peaks, find_heatmap_peaks
+from crowdtally.inference.peaks import Peaks, find_heatmap_peaks, get_cell_indices
 from crowdtally.models.card import ModelCard
 from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
 
@@ -36,7 +37,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """The network's output for a whole image. Lengths are in pixels of the resized image."""
+    """The network's output for an image or a tile. Lengths are in pixels of the resized image."""
 
     scale: float
     size: Size
@@ -62,6 +63,14 @@ def plan_spans(length: int, card: ModelCard) -> list[Span]:
     ]
 
 
+def select_core_peaks(peaks: Peaks, core: tuple[slice, slice], stride: int) -> Peaks:
+    """Return the peaks in the rows and columns `core` of a map of `stride`."""
+    rows, columns = get_cell_indices(peaks, stride)
+    is_inside: NDArray[np.bool_] = (rows >= core[0].start) & (rows < core[0].stop)
+    is_inside &= (columns >= core[1].start) & (columns < core[1].stop)
+    return peaks[is_inside]
+
+
 def compute_visibility(mask: Image.Image, stride: int) -> FloatArray:
     """Return the visible share of each cell."""
     return np.asarray(mask.reduce(stride), np.float32) / np.float32(255)
@@ -75,10 +84,8 @@ class TilePredictor:
     card: ModelCard
     run_network: Callable[[Image.Image], NetworkMaps]
 
-    def predict_tile(self, scale: float, box: Box) -> NetworkMaps:
-        """Return the maps of `box` of the resized image, without the cells of padding and of transparent pixels."""
-        decoded, size = self.reader.decode(scale), scale_size(self.reader.size, scale)
-        tile = resize_region(decoded.pixels, size, box)
+    def predict_maps(self, tile: Image.Image) -> NetworkMaps:
+        """Return the network's validated maps, without the cells of padding."""
         outputs = self.run_network(tile)
         if self.card.input.mirror:  # padding first keeps the cells of both passes aligned
             padded = pad_tile(tile, self.card.layout.size_multiple)
@@ -94,20 +101,28 @@ class TilePredictor:
             maps[name] = outputs[name][: math.ceil(tile.height / stride), : math.ceil(tile.width / stride)]
         if maps["density"].min() < 0:
             raise self.create_error("density is negative")
-        if "head_size" in maps:
-            maps["head_size"] = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
-        layout, gate = self.card.layout, self.card.input.density_gate
-        maps["density"] = maps["density"] * np.float32(self.card.input.density_factor)
-        if gate is not None and layout.heatmap_stride is not None:
-            strides = layout.density_stride, layout.heatmap_stride
-            maps["density"] = apply_density_gate(maps["density"], maps["heatmap"], *strides, gate)
-        if decoded.mask is not None:
-            mask = resize_region(decoded.mask, size, box)
-            maps["density"] = maps["density"] * compute_visibility(mask, layout.density_stride)
-            if layout.heatmap_stride is not None:
-                is_visible = compute_visibility(mask, layout.heatmap_stride) > 0.5
-                maps["heatmap"] = np.where(is_visible, maps["heatmap"], np.float32(-np.inf))
         return maps
+
+    def predict_tile(self, scale: float, box: Box) -> Prediction:
+        """Count `box` of the resized image by the card's input policy. Transparent pixels hold nobody."""
+        decoded, size = self.reader.decode(scale), scale_size(self.reader.size, scale)
+        tile, mask = resize_region(decoded.pixels, size, box), decoded.mask and resize_region(decoded.mask, size, box)
+        maps, policy, stride = self.predict_maps(tile), self.card.input, self.card.layout.density_stride
+        density, head_sizes, peaks = maps["density"] * np.float32(policy.density_factor), None, None
+        if mask is not None:
+            density *= compute_visibility(mask, stride)
+        if "head_size" in maps:
+            head_sizes = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
+        if (heatmap_stride := self.card.layout.heatmap_stride) is not None:
+            logits = maps["heatmap"]
+            if mask is not None:
+                logits = np.where(compute_visibility(mask, heatmap_stride) > 0.5, logits, np.float32(-np.inf))
+            peaks = find_heatmap_peaks(logits, heatmap_stride)
+            if policy.peak_counting is not None and head_sizes is not None:
+                density = blend_peak_counts(density, head_sizes, peaks, stride, policy.peak_counting)
+            if policy.density_gate is not None:
+                density = apply_density_gate(density, maps["heatmap"], stride, heatmap_stride, policy.density_gate)
+        return Prediction(scale, tile.size, density, head_sizes, peaks)
 
     def create_error(self, cause: str) -> ModelError:
         return ModelError(f"{self.reader.name}: invalid output of the model {self.card.name!r}: {cause}")
@@ -123,22 +138,16 @@ class TilePredictor:
         return CellGrid(self.reader.size, prediction.density.shape, (width, height))
 
     def predict_image(self, scale: float) -> Prediction:
-        prediction, layout = self.create_empty_prediction(scale), self.card.layout
-        size, density, head_sizes = prediction.size, prediction.density, prediction.head_sizes
-        stride = layout.density_stride
-        tile_peaks = []
-        for rows, columns in product(plan_spans(size[1], self.card), plan_spans(size[0], self.card)):
-            maps = self.predict_tile(scale, (columns.start, rows.start, columns.stop, rows.stop))
+        prediction, stride = self.create_empty_prediction(scale), self.card.layout.density_stride
+        (width, height), tile_peaks = prediction.size, []
+        for rows, columns in product(plan_spans(height, self.card), plan_spans(width, self.card)):
+            tile = self.predict_tile(scale, (columns.start, rows.start, columns.stop, rows.stop))
             target = rows.get_core_cells(stride), columns.get_core_cells(stride)
             source = rows.get_core_cells(stride, rows.start), columns.get_core_cells(stride, columns.start)
-            density[target] = maps["density"][source]
-            if head_sizes is not None:
-                head_sizes[target] = maps["head_size"][source]
-            if (fine_stride := layout.heatmap_stride) is not None:
-                core = rows.get_core_cells(fine_stride, rows.start), columns.get_core_cells(fine_stride, columns.start)
-                origin = (columns.core_start, rows.core_start)
-                tile_peaks.append(find_heatmap_peaks(maps["heatmap"], core, fine_stride, origin))
-        peaks = np.concatenate(tile_peaks) if tile_peaks else None
-        if self.card.input.peak_counting is not None and head_sizes is not None and peaks is not None:
-            density = blend_peak_counts(density, head_sizes, peaks, stride, self.card.input.peak_counting)
-        return Prediction(scale, size, density, head_sizes, peaks)
+            prediction.density[target] = tile.density[source]
+            if prediction.head_sizes is not None and tile.head_sizes is not None:
+                prediction.head_sizes[target] = tile.head_sizes[source]
+            if tile.peaks is not None:
+                origin = np.array([columns.start, rows.start, 0], np.float32)
+                tile_peaks.append(origin + select_core_peaks(tile.peaks, source, stride))
+        return replace(prediction, peaks=np.concatenate(tile_peaks) if tile_peaks else None)

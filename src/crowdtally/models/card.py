@@ -28,7 +28,6 @@ class DensityGate(Settings):
     """Density is dropped if the best heatmap score in `scope` is under `closed_score`, and whole above `open_score`."""
 
     scope: Literal["block", "tile"] = "block"  # the 3 x 3 blocks around a cell, or all that the network saw with it
-    block_size: int = Field(default=32, gt=0, le=256, multiple_of=8)  # in pixels
     closed_score: Score = 0.15
     open_score: Score = 0.35
 
@@ -42,8 +41,8 @@ class DensityGate(Settings):
 class PeakCounting(Settings):
     """Large heads are counted by the heatmap's peaks. Over each range, a factor rises from 0 to 1."""
 
-    head_size_range: tuple[PositiveFloat, PositiveFloat] = (5.0, 20.0)  # pixels; the share of the peaks in the count
-    score_range: tuple[Score, Score] = (0.15, 0.4)  # the people that a peak counts as
+    head_size_range: tuple[PositiveFloat, PositiveFloat] = (3.0, 20.0)  # pixels; the share of the peaks in the count
+    score_range: tuple[Score, Score] = (0.2, 0.35)  # the people that a peak counts as
 
     @model_validator(mode="after")
     def check_order(self) -> Self:
