@@ -92,6 +92,9 @@ def run_monitor(
     ] = None,
     metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics.")] = None,
     metrics_host: Annotated[str, typer.Option(help="The address on which metrics are served.")] = "127.0.0.1",
+    certificate: Annotated[
+        Path | None, typer.Option(help="A PEM file with the certificate of an HTTPS or RTSPS camera, or of its issuer.")
+    ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds without a frame before a camera is lost.")] = 5.0,
     freeze_timeout: Annotated[
         float | None,
@@ -117,7 +120,7 @@ def run_monitor(
         sources or [],
         cameras_path,
         defaults
-        | {"freeze_timeout_seconds": freeze_timeout}
+        | {"freeze_timeout_seconds": freeze_timeout, "certificate": certificate}
         | ({"scene": load_scene(scene_path)} if scene_path else {}),
     )
     video_paths = derive_video_paths(video_path, cameras) if video_path else {}

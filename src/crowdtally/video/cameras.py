@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
 from crowdtally.errors import UsageError
 from crowdtally.scenes.geometry import GEOMETRY_CACHE_SIZE
@@ -22,6 +22,7 @@ class Camera(Settings):
 
     name: Name
     source: SecretStr  # a path, a URL or a webcam
+    certificate: FilePath | None = None  # a PEM file that a TLS source is verified against; None: the trust store
     scene: Scene = Field(default_factory=Scene)
     sample_interval_seconds: float = Field(default=1.0, ge=0, le=86_400)  # 0: every frame
     timeout_seconds: float = Field(default=5.0, ge=0.1, le=3600)  # a live source with no frame for this long is lost
@@ -67,6 +68,8 @@ def resolve_paths(table: dict[str, Any], directory: Path) -> dict[str, Any]:
         resolved["source"] = f"webcam:{source}"
     elif isinstance(source, str) and (source := source.strip()):
         resolved["source"] = str(directory / source) if is_file(source) else source
+    if isinstance(table.get("certificate"), str):
+        resolved["certificate"] = directory / table["certificate"]
     if isinstance(table.get("scene"), str):
         resolved["scene"] = load_scene(directory / table["scene"])
     return resolved

@@ -39,7 +39,9 @@ class CameraRunner:
     ) -> None:
         self.camera, self.counter, self.inference_queue, self.stop_event = camera, counter, inference_queue, stop_event
         self.duration_seconds = float("inf") if duration_seconds is None else duration_seconds
-        self.open_container = partial(open_container, camera.source.get_secret_value(), camera.timeout_seconds)
+        self.open_container = partial(
+            open_container, camera.source.get_secret_value(), camera.timeout_seconds, camera.certificate
+        )
         self.recording_seconds: float | None = None  # the length to be sampled, if the source is a recording
         self.is_opening = False
 

@@ -64,7 +64,7 @@ def describe_error(error: Exception) -> str:
     return getattr(error, "strerror", None) or type(error).__name__
 
 
-def open_container(source: str, timeout_seconds: float) -> InputContainer:
+def open_container(source: str, timeout_seconds: float, certificate: Path | None = None) -> InputContainer:
     """Return a container that has a video stream, or raise a VideoError that gives the cause alone."""
     import av
 
