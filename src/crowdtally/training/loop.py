@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from crowdtally.errors import CrowdtallyError
@@ -27,6 +28,10 @@ MAX_WEIGHT = 1e4  # a larger weight means divergence, even while batch norm keep
 STARTUP_STEP_COUNT = 2  # steps that include compilation and kernel selection
 
 Validator = Callable[[CrowdNetwork], dict[str, dict[str, float]]]
+
+
+def uses_several_gpus(fabric: Fabric) -> bool:
+    return fabric.device.type == "cuda" and fabric.world_size > 1
 
 
 class Trainer:
@@ -48,8 +53,8 @@ class Trainer:
         for module in filter(None, [self.student, teacher]):
             module.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = WeightAverage(network, config.train.averaging_fraction)
-        if fabric.device.type == "cuda" and fabric.world_size > 1:
-            nn.SyncBatchNorm.convert_sync_batchnorm(self.student)
+        if uses_several_gpus(fabric):
+            convert_sync_batchnorm(self.student)  # torch's converter drops the activation of timm's BatchNormAct2d
         self.optimizer = build_optimizer(self.student, config.train)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self.modules = nn.ModuleDict({"student": self.student, "average": self.average.network, "labels": supervisor})
