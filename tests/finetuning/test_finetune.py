@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -122,6 +123,26 @@ def test_worse_weights_for_a_new_subject_write_no_file(pellets, base_path, tmp_p
     with pytest.raises(CrowdtallyError, match="did not help"):
         finetune_model(pellets, tmp_path / "x.onnx", model=base_path, subject="pellets")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_final_model_that_cannot_count_is_refused_or_flagged(pellets, base_path, tmp_path, overcount):
+    data_path = copy_images(pellets, tmp_path / "data", 1)  # no fold model is scored
+    with pytest.raises(CrowdtallyError, match=r"not written, because the model is unreliable.* on training images"):
+        finetune_model(data_path, tmp_path / "x.onnx", model=base_path)
+    assert not (tmp_path / "x.onnx").exists()
+    result = finetune_model(data_path, tmp_path / "x.onnx", model=base_path, keep_worse=True)
+    assert "Warning: the model is unreliable" in result.format_summary()
+    assert "unreliable" in result.to_dict()["warnings"][0]
+
+
+def test_an_expired_time_budget_still_gives_every_run_its_minimum_steps(pellets, base_path, tmp_path, monkeypatch):
+    monkeypatch.setattr("crowdtally.finetuning.recipe.CROP_SIZE", 32)
+    data_path = copy_images(pellets, tmp_path / "data", 2)
+    result = finetune_model(
+        data_path, tmp_path / "x.onnx", model=base_path, keep_worse=True, start_time=time.monotonic() - 1000
+    )
+    assert result.step_count == 3 * 50  # two folds and the final model
+    assert "--time-budget of 150 s" in result.warnings[-1]
 
 
 @pytest.mark.parametrize(("image_count", "expected_text"), [(1, "not measured"), (3, "3 held-out images")])

@@ -13,7 +13,7 @@ from crowdtally.ablation.table import format_markdown_table
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.sample import Sample
 from crowdtally.datasets.splits import select_evaluation_samples
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, build_tag, write_atomically
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.inference.decoding import load_image, read_image_size
 from crowdtally.training.calibration import SampleSets, select_per_dataset
@@ -21,6 +21,7 @@ from crowdtally.training.domain_features import DomainFeatureExtractor, list_cla
 from crowdtally.training.targets import GAUSSIAN_SIGMA
 from crowdtally.visualization.domain_plots import MapPanel, ScatterPanel, plot_embeddings, plot_maps
 
+REPORT_TAG = build_tag("domain-report")
 MAX_IMAGE_COUNT = 500  # per dataset: the size of the paper's largest evaluation split
 EXAMPLE_QUANTILES = (0.25, 0.5, 0.75)  # of a dataset's true counts
 MAX_PANEL_SIDE = 1024
@@ -101,12 +102,21 @@ def select_examples(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def write_domain_report(
-    model_paths: Sequence[str | Path], dataset_paths: Sequence[Path], output_directory: Path, device: str = "cpu"
+    model_paths: Sequence[str | Path],
+    dataset_paths: Sequence[Path],
+    output_directory: Path,
+    device: str = "cpu",
+    *,
+    overwrite: bool = False,
 ) -> str:
     """Write report.md and its figures for the datasets' evaluation splits, and return the report's text."""
     counters = [CrowdCounter(path, device=device) for path in model_paths]
     models = dict(zip(make_unique([counter.card.name for counter in counters]), counters, strict=True))
     datasets = [load_dataset(path) for path in dataset_paths]
+    input_paths = [*model_paths, *(path for dataset in datasets for path in dataset.input_paths)]
+    guard = OutputGuard(input_paths, overwrite=overwrite)
+    for name in (MAPS_NAME, EMBEDDING_NAME, REPORT_NAME):
+        guard.check_path(output_directory / name, REPORT_TAG)
     dataset_names = make_unique([dataset.name for dataset in datasets])
     sample_sets = dict(zip(dataset_names, map(select_evaluation_samples, datasets), strict=True))
     sample_sets = select_per_dataset(sample_sets, MAX_IMAGE_COUNT)
@@ -117,14 +127,14 @@ def write_domain_report(
         for samples in sample_sets.values()
         for sample in select_examples(samples)
     ]
-    plot_maps(map_rows, output_directory / MAPS_NAME)
+    plot_maps(map_rows, output_directory / MAPS_NAME, REPORT_TAG)
     analyses = {name: analyze_domains(name, counter, sample_sets, device) for name, counter in models.items()}
     blocks = [f"## {name}\n\n{text}" for name, (text, _) in analyses.items()]
     blocks.append(f"Truth, density and localization maps: {output_directory / MAPS_NAME}")
     if embedding_rows := [panels for _, panels in analyses.values() if panels]:
-        plot_embeddings(embedding_rows, output_directory / EMBEDDING_NAME)
+        plot_embeddings(embedding_rows, output_directory / EMBEDDING_NAME, REPORT_TAG)
         blocks.append(f"t-SNE of IsBN's gamma: {output_directory / EMBEDDING_NAME}")
     report = "\n\n".join(blocks)
     with write_atomically(output_directory / REPORT_NAME) as path:
-        path.write_text(report + "\n", encoding="utf-8")
+        path.write_text(f"{report}\n\n<!-- {REPORT_TAG} -->\n", encoding="utf-8")
     return report

@@ -13,6 +13,7 @@ from crowdtally.ablation.preset import Preset, Row
 from crowdtally.ablation.records import FOLD_COUNT, Task, read_results
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.splits import select_evaluation_split
+from crowdtally.datasets.validation import check_training_data
 from crowdtally.errors import UsageError
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.config_loading import load_config, merge_tables, resolve_config_path
@@ -46,6 +47,7 @@ def list_datasets(request: AblationRequest) -> list[DatasetEntry]:
         if any(entry.path == path.resolve() for entry in entries):
             raise UsageError(f"--data {path} is given twice")
         dataset = load_dataset(path, classes=request.classes)
+        check_training_data(dataset)
         is_duplicate = any(entry.name == dataset.name for entry in entries)
         name = f"{dataset.name} ({len(entries) + 1})" if is_duplicate else dataset.name
         entries.append(DatasetEntry(name, path.resolve(), select_evaluation_split(dataset) == "all"))

@@ -1,7 +1,7 @@
 """Describes a dataset and finds the faults that would spoil training or a score."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from crowdtally.datasets.count_ranges import name_count_range
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset, describe_classes, fold_class
 from crowdtally.datasets.duplicates import Fingerprint, compute_fingerprint, find_shared_images
 from crowdtally.datasets.file_index import normalize_name
-from crowdtally.errors import ImageError
+from crowdtally.errors import DatasetError, ImageError
 from crowdtally.inference.concurrency import map_concurrently
 from crowdtally.inference.decoding import ImageReader
 from crowdtally.models.runtime import get_core_count
@@ -113,7 +113,7 @@ def find_unlabelled_images(dataset: Dataset, annotations: list[Annotation], faul
             yield Fault(path, "the image has no labels, and is not used", is_error=False)
 
 
-def check_dataset(dataset: Dataset, annotations: list[Annotation]) -> Iterator[Fault]:
+def check_dataset(dataset: Dataset, split_names: Sequence[str], annotations: list[Annotation]) -> Iterator[Fault]:
     empty_count = sum(len(annotation.points) == 0 for annotation in annotations)
     if annotations and empty_count == len(annotations):
         cause = NO_LABELS_CAUSE if dataset.requires_points else "there are no labels: every image is labelled as empty"
@@ -123,7 +123,7 @@ def check_dataset(dataset: Dataset, annotations: list[Annotation]) -> Iterator[F
         yield Fault(dataset.path, cause, is_error=False)
     if model_labelled_count := sum(annotation.is_model_labelled for annotation in annotations):
         yield Fault(dataset.path, f"{model_labelled_count:,} images are model-labelled and uncorrected", is_error=False)
-    class_counts = dataset.count_classes(dataset.split_names)
+    class_counts = dataset.count_classes(split_names)
     if len(set(map(fold_class, class_counts))) > 1 and not (dataset.classes or dataset.is_benchmark):
         cause = f"several classes: {describe_classes(class_counts)}; other commands need --class"
         yield Fault(dataset.path, cause, is_error=False)
@@ -136,15 +136,43 @@ def validate_dataset(
     annotations_by_split = {
         name: dataset.select_classes(name, allow_several_classes=True) for name in dataset.split_names
     }
+    return validate_annotations(dataset, annotations_by_split, observe_reports)
+
+
+def check_training_data(dataset: Dataset, excluded_stems: Collection[str] = ()) -> None:
+    """Raise a DatasetError for the first error that `validate_dataset` finds outside the test split.
+
+    The test split and the images of `excluded_stems` are not opened.
+    """
+    annotations_by_split = {
+        name: [
+            annotation
+            for annotation in dataset.read_annotations(name)
+            if not {annotation.display_name, Path(annotation.image_path or annotation.display_name).stem}
+            & set(excluded_stems)
+        ]
+        for name in dataset.split_names
+        if name != "test"
+    }
+    if errors := [fault for fault in validate_annotations(dataset, annotations_by_split).faults if fault.is_error]:
+        remainder = f" (`crowdtally dataset validate` lists all {len(errors):,} errors)" if errors[1:] else ""
+        raise DatasetError(f"{errors[0]}{remainder}")
+
+
+def validate_annotations(
+    dataset: Dataset,
+    annotations_by_split: dict[str, list[Annotation]],
+    observe_reports: Callable[[Iterable[ImageReport], int], Iterable[ImageReport]] | None = None,
+) -> ValidationReport:
     annotations = [annotation for items in annotations_by_split.values() for annotation in items]
     split_names = [name for name, items in annotations_by_split.items() for _ in items]
-    faults = [fault for name in dataset.split_names for fault in dataset.read_labels(name).faults]
+    faults = [fault for name in annotations_by_split for fault in dataset.read_labels(name).faults]
     faults += list(find_unlabelled_images(dataset, annotations, faults))
     reports: Iterable[ImageReport] = map_concurrently(
         lambda annotation, _: inspect_image(annotation, dataset.is_benchmark), annotations, get_core_count()
     )
     reports = observe_reports(reports, len(annotations)) if observe_reports else reports
-    fingerprints: dict[str, list[Fingerprint]] = {name: [] for name in dataset.split_names}
+    fingerprints: dict[str, list[Fingerprint]] = {name: [] for name in annotations_by_split}
     faulty_images = set()
     for split_name, (image_faults, fingerprint) in zip(split_names, reports, strict=True):
         faults += image_faults
@@ -164,7 +192,7 @@ def validate_dataset(
                 is_error=image.head_count + original.head_count > 0 and not dataset.is_benchmark,
             )
         )
-    faults += check_dataset(dataset, annotations)
+    faults += check_dataset(dataset, list(annotations_by_split), annotations)
     return ValidationReport(
         dataset, annotations_by_split, sorted(faults, key=lambda fault: not fault.is_error), faulty_images
     )

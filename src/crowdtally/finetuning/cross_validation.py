@@ -21,7 +21,8 @@ from crowdtally.models.card import ModelCard
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.optimization import Schedule
 
-MIN_RUN_SECONDS = 1e-3  # a run past the deadline takes one step
+MIN_STEP_COUNT = 50  # per run, even past the deadline
+MIN_RUN_SECONDS = 1e-3  # a Schedule needs a positive time budget
 
 
 @dataclass
@@ -43,7 +44,7 @@ class CrossValidation:
         trained = self.trainer.train_network(
             network,
             held_out_indices,
-            Schedule(self.step_limit, max(run_seconds, MIN_RUN_SECONDS)),
+            Schedule(self.step_limit, max(run_seconds, MIN_RUN_SECONDS), MIN_STEP_COUNT),
             lambda progress: self.report_progress((self.finished_run_count + progress) / run_count),
         )
         self.finished_run_count += 1

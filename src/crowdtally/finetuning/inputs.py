@@ -6,6 +6,7 @@ from pathlib import Path
 
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset
 from crowdtally.datasets.sample import Sample
+from crowdtally.datasets.validation import check_training_data
 from crowdtally.errors import DatasetError, UsageError
 from crowdtally.inference.counter import MAX_SCALE
 from crowdtally.models.registry import SHIPPED_DIRECTORY
@@ -45,6 +46,7 @@ def read_training_samples(dataset: Dataset) -> list[Sample]:
     split_names = [name for name in dataset.split_names if name != "test"]
     if not split_names:
         raise DatasetError(f"{dataset.path}: the only labelled split is the test split, which never trains a model")
+    check_training_data(dataset)
     samples = {sample.image_path: sample for name in split_names for sample in dataset.read_split(name)}
     if not any(len(sample.points) for sample in samples.values()):
         raise DatasetError(f"{dataset.path}: {NO_LABELS_CAUSE}")

@@ -12,7 +12,7 @@ from crowdtally.training.domain_config import DomainConfig
 
 BATCH_SIZE, CROP_SIZE = 4, 192
 FIXED_SCALE_SPREAD, VARYING_SCALE_SPREAD = 1.25, 1.7  # the scale augmentation's largest factor
-MIN_STEP_COUNT = 100  # per run, unless the time ends first
+MIN_STEP_LIMIT = 100  # per run; the time budget may end a run earlier
 ALWAYS_FROZEN_MODULES = ("vit.", "domain_encoder.")
 
 
@@ -69,4 +69,4 @@ def compute_step_limit(planner: CropPlanner, recipe: Recipe) -> int:
         math.prod(image.size) * (image.base_scale * image.scale_range[1]) ** 2 for image in planner.images
     )
     batch_pixel_count = planner.config.train.batch_size * math.prod(planner.config.train.crop_size)
-    return max(MIN_STEP_COUNT, round(recipe.epoch_count * pixel_count / batch_pixel_count))
+    return max(MIN_STEP_LIMIT, round(recipe.epoch_count * pixel_count / batch_pixel_count))

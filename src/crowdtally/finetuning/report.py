@@ -12,6 +12,7 @@ from crowdtally.models.card import ModelCard
 MIN_CALIBRATION_IMAGE_COUNT = 9  # the fewest residuals whose maximum bounds a new one with a probability of 90%
 MIN_F1_GAIN = 0.02
 MAX_NOISE_STANDARD_ERRORS = 2.0
+MAX_RELATIVE_ERROR = 0.8  # the MAE over the mean count; a model that always counts 0 has 1
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class FinetuningResult:
     scale: float | None  # None: the scale depends on the image
     step_count: int
     elapsed_seconds: float
+    warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `finetune --json` prints."""
@@ -51,6 +53,7 @@ class FinetuningResult:
             "scale": self.scale,
             "step_count": self.step_count,
             "elapsed_seconds": round(self.elapsed_seconds, 1),
+            "warnings": list(self.warnings),
         }
 
     def format_summary(self) -> str:
@@ -83,7 +86,7 @@ class FinetuningResult:
             else f"The 90% interval is that of {self.base_name}: "
             f"recalibration needs {MIN_CALIBRATION_IMAGE_COUNT} held-out images."
         )
-        return "\n".join([*lines, str(self.model_path)])
+        return "\n".join([*lines, *(f"Warning: {warning}." for warning in self.warnings), str(self.model_path)])
 
 
 def has_better_localization(before: Evaluation, after: Evaluation) -> bool:
@@ -95,6 +98,16 @@ def has_better_localization(before: Evaluation, after: Evaluation) -> bool:
     standard_error = statistics.stdev(changes) / math.sqrt(len(changes))
     is_within_noise = statistics.fmean(changes) <= MAX_NOISE_STANDARD_ERRORS * standard_error
     return is_within_noise and after.metrics["f1_8px"] >= before.metrics["f1_8px"] + MIN_F1_GAIN
+
+
+def describe_excessive_error(evaluation: Evaluation, image_kind: str) -> str | None:
+    """Return a message if the counts of `evaluation` are about as wrong as a constant 0, or worse."""
+    mae, mean_count = evaluation.metrics["mae"], statistics.fmean(row.true_count for row in evaluation.rows)
+    if mae <= MAX_RELATIVE_ERROR * mean_count:
+        return None
+    return (
+        f"the model is unreliable: its MAE is {mae:,.1f} on {image_kind} images with a mean count of {mean_count:,.1f}"
+    )
 
 
 def get_scores(evaluation: Evaluation) -> dict[str, float]:

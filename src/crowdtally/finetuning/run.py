@@ -11,9 +11,9 @@ from crowdtally.errors import CrowdtallyError, UsageError
 from crowdtally.files import write_atomically
 from crowdtally.finetuning import DEFAULT_TIME_BUDGET_SECONDS
 from crowdtally.finetuning.adaptation import adapt_network, add_head_sizes
-from crowdtally.finetuning.baseline import measure_baseline
+from crowdtally.finetuning.baseline import count_samples, measure_baseline
 from crowdtally.finetuning.cards import add_calibration, add_provenance, score_results
-from crowdtally.finetuning.cross_validation import CrossValidation
+from crowdtally.finetuning.cross_validation import MIN_STEP_COUNT, CrossValidation
 from crowdtally.finetuning.inputs import check_options, check_output_path, read_training_samples
 from crowdtally.finetuning.model_files import ModelWriter, quantize_if_accurate
 from crowdtally.finetuning.recipe import (
@@ -22,7 +22,12 @@ from crowdtally.finetuning.recipe import (
     build_config,
     compute_step_limit,
 )
-from crowdtally.finetuning.report import MIN_CALIBRATION_IMAGE_COUNT, FinetuningResult, has_better_localization
+from crowdtally.finetuning.report import (
+    MIN_CALIBRATION_IMAGE_COUNT,
+    FinetuningResult,
+    describe_excessive_error,
+    has_better_localization,
+)
 from crowdtally.finetuning.trainer import SubsetTrainer
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.models.card import TrainingDataset
@@ -34,6 +39,9 @@ from crowdtally.training.calibration import QUANTIZATION_IMAGE_COUNT, select_sam
 from crowdtally.training.export import replace_card
 
 FINISHING_SECONDS = 3.0  # for the export, the interval's fit and the interpreter's exit
+VERIFIED_IMAGE_COUNT = 5  # training images that the final model counts before it is written
+TIME_BUDGET_TOLERANCE = 1.1
+FAILURE_ADVICE = "Check that every object is labelled, raise --time-budget, or add --keep-worse"
 
 
 def finetune_model(
@@ -55,8 +63,9 @@ def finetune_model(
     """Fine-tune `model` on every split of `data_path` but the test split, and write it to `output_path`.
 
     If cross-validation shows no gain, the file gets the base model's weights, unless `keep_worse`; for a new
-    `subject`, that raises CrowdtallyError instead. The budget runs from `start_time`, a value of time.monotonic() that
-    is by default the time of the call. `report_progress` receives the finished fraction of the training.
+    `subject`, that raises CrowdtallyError instead, as does a final model that cannot count its training images.
+    The budget runs from `start_time`, a value of time.monotonic() that is by default the time of the call, and is
+    exceeded if the minimum step count needs it. `report_progress` receives the finished fraction of the training.
     """
     start_time = time.monotonic() if start_time is None else start_time
     output_path, base_path = Path(output_path), resolve_model_path(model)
@@ -102,11 +111,18 @@ def finetune_model(
         is_improved = after.metrics["mae"] < before.metrics["mae"] if before and after else None
         is_better_located = bool(before and after and not is_improved and has_better_localization(before, after))
         is_finetuned = keep_worse or is_better_located or is_improved is not False
+        warnings = []
         if is_finetuned:
-            network = validation.train_next_network(network, (), 0)
+            verified = select_samples([sample for sample in samples if len(sample.points)], VERIFIED_IMAGE_COUNT)
+            network = validation.train_next_network(network, (), baseline.seconds_per_image * len(verified))
             entry = TrainingDataset(name=dataset.name, image_count=len(samples), terms=dataset.terms)
             card = add_provenance(card, base_card, trainer, entry)
             writer.write_model(network, add_calibration(card, results, after) if after else card, path)
+            fit = score_results(count_samples(CrowdCounter(path, device=device), verified), dataset.name)
+            if (message := describe_excessive_error(fit, "training")) and not keep_worse:
+                raise CrowdtallyError(f"{output_path}: not written, because {message}. {FAILURE_ADVICE}")
+            if message := message or (after and describe_excessive_error(after, "held-out")):
+                warnings.append(message)
             if quantize:
                 selected = select_samples(samples, QUANTIZATION_IMAGE_COUNT)
                 path = quantize_if_accurate(path, [sample.image_path for sample in selected])
@@ -115,14 +131,19 @@ def finetune_model(
             if subject != base_card.subject:
                 raise CrowdtallyError(
                     f"{output_path}: not written, because fine-tuning did not help: the held-out MAE on {subject} is "
-                    f"{after.metrics['mae']:.2f}, and {before.metrics['mae']:.2f} before. Check the labels with "
-                    "`crowdtally dataset validate`, raise --time-budget, or add --keep-worse"
+                    f"{after.metrics['mae']:.2f}, and {before.metrics['mae']:.2f} before. {FAILURE_ADVICE}"
                 )
             replace_card(shutil.copyfile(base_path, path), add_calibration(base_card, baseline.results, before))
         card = read_card(path)
         check_output_path(output_path, base_path, overwrite)  # another run may have written it meanwhile
         with write_atomically(output_path) as temporary_path:
             shutil.copyfile(path, temporary_path)
+    elapsed_seconds = time.monotonic() - start_time
+    if elapsed_seconds > TIME_BUDGET_TOLERANCE * time_budget_seconds and not quantize:
+        warnings.append(
+            f"the run took {elapsed_seconds:.0f} s for a --time-budget of {time_budget_seconds:g} s, because each "
+            f"model takes at least {MIN_STEP_COUNT} steps. A larger budget may give a better model"
+        )
     return FinetuningResult(
         model_path=output_path,
         card=card,
@@ -137,5 +158,6 @@ def finetune_model(
         is_recalibrated=len(results) >= MIN_CALIBRATION_IMAGE_COUNT,
         scale=baseline.fixed_scale if is_finetuned else None,
         step_count=trainer.step_count,
-        elapsed_seconds=time.monotonic() - start_time,
+        elapsed_seconds=elapsed_seconds,
+        warnings=tuple(warnings),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.sample import Sample
 from crowdtally.datasets.splits import split_for_training
+from crowdtally.datasets.validation import check_training_data
 from crowdtally.errors import DatasetError, UsageError
 from crowdtally.training.config import DatasetConfig, TrainingConfig
 
@@ -30,6 +31,7 @@ def load_training_sets(config: TrainingConfig) -> list[TrainingSet]:
     training_sets: list[TrainingSet] = []
     for entry in config.datasets:
         dataset = load_dataset(Path(config.data_root) / entry.path, classes=entry.classes)
+        check_training_data(dataset, entry.exclude)
         train_samples, validation_samples = (
             [sample for sample in samples if sample.image_path.stem not in entry.exclude]
             for samples in split_for_training(dataset)

@@ -56,6 +56,7 @@ class Schedule:
 
     step_limit: int | None
     time_budget_seconds: float | None
+    min_step_count: int = 1  # taken even past the time budget
     step: int = 0
     elapsed_seconds: float = 0.0
     progress: float = 0.0
@@ -72,7 +73,8 @@ class Schedule:
                 (1 - self.time_progress) * (elapsed_seconds - self.elapsed_seconds) / remaining_seconds
             )
         self.elapsed_seconds = elapsed_seconds
-        self.progress = max(self.time_progress, self.step / self.step_limit if self.step_limit else 0.0)
+        step_progress = self.step / self.step_limit if self.step_limit else 0.0
+        self.progress = max(step_progress, min(self.time_progress, self.step / self.min_step_count))
 
 
 class WeightAverage:
