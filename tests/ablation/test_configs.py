@@ -13,12 +13,12 @@ from crowdtally.networks.loading import load_network
 from crowdtally.networks.network import InferenceNetwork
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import list_config_names, load_config
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import load_training_sets
 from crowdtally.training.export import export_model
 from crowdtally.training.initialization import initialize_network
-from crowdtally.training.loop import Trainer
 from crowdtally.training.run import build_supervisor, create_schedule, launch_fabric, train_model
+from crowdtally.training.step import WeightUpdater
 from tests.ablation.helpers import TINY_OVERRIDES
 from tests.inference.helpers import draw_noise
 
@@ -50,18 +50,20 @@ def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_nam
 
 
 @pytest.mark.parametrize("row", collect_distinct_rows())
-def test_every_row_takes_a_training_step(row, dataset_paths, base_model_path, tmp_path):
+def test_every_row_takes_a_training_step(row, dataset_paths, base_model_path):
     load_row_config(row, PRESET_DIRECTORY, [])  # valid at full size too
     overrides = [*row.overrides, *TINY_OVERRIDES, f"domains.kmeans_model={base_model_path}"]
     config = load_config(row.config, overrides, dataset_paths)
     training_sets, schedule = load_training_sets(config), create_schedule(config, 1)
     network = initialize_network(config, training_sets, None, is_resumed=False)
     supervisor = build_supervisor(config, training_sets, schedule)
-    trainer = Trainer(launch_fabric(config), config, network, None, supervisor, schedule, tmp_path)
-    source = BatchSource(CropPlanner(training_sets, config), network.layout, torch.device("cpu"))
+    updater = WeightUpdater(launch_fabric(config), config, network, supervisor=supervisor)
+    source = BatchSource(
+        CropPlanner(prepare_source_images(training_sets, config), config), network.layout, torch.device("cpu")
+    )
     first_weight = next(network.backbone.parameters())
     initial_weight = first_weight.detach().clone()
-    losses, _ = trainer.take_step(next(source.iterate_batches(0)))
+    losses, _ = updater.take_step(next(source.iterate_batches(0)), schedule)
     assert all(loss.isfinite() for loss in losses.values())
     assert not torch.equal(first_weight, initial_weight)
     assert all(parameter.isfinite().all() for parameter in network.parameters())

@@ -25,6 +25,7 @@ from crowdtally.models.card import InputPolicy
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
+from crowdtally.training.batches import BatchSource
 from tests.models.helpers import export_random_model
 
 UNLIMITED_SECONDS = 3600  # the step limit ends each run, so the speed of the machine has no effect
@@ -80,15 +81,17 @@ def test_command_learns_a_new_subject_without_reading_test_labels(pellets, base_
 
 def test_no_fold_model_trains_on_its_held_out_images(pellets, base_path, tmp_path, limit_steps, monkeypatch):
     limit_steps(8)
-    runs, train_network = [], SubsetTrainer.train_network
+    runs, train_network, render_batch = [], SubsetTrainer.train_network, BatchSource.render_batch
 
     def record_run(trainer, network, held_out_indices, *arguments):
-        first_step = trainer.step_count
-        trained = train_network(trainer, network, held_out_indices, *arguments)
-        plans = [trainer.planner[step] for step in range(first_step, trainer.step_count)]
-        runs.append((set(held_out_indices), {patch.image_index for plan in plans for patch in plan.patches}))
-        return trained
+        runs.append((set(held_out_indices), set()))
+        return train_network(trainer, network, held_out_indices, *arguments)
 
+    def record_batch(source, plan):
+        runs[-1][1].update(patch.image_index for patch in plan.patches)
+        return render_batch(source, plan)
+
+    monkeypatch.setattr(BatchSource, "render_batch", record_batch)
     monkeypatch.setattr(SubsetTrainer, "train_network", record_run)
     finetune_model(
         pellets, tmp_path / "x.onnx", model=base_path, keep_worse=True, time_budget_seconds=UNLIMITED_SECONDS

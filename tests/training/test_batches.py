@@ -8,7 +8,7 @@ from crowdtally.models.card import OutputLayout
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config import LossConfig
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import compute_sampling_weights, load_training_sets
 from crowdtally.training.losses import compute_map_losses, compute_poisson_loss
 from crowdtally.training.optimization import Schedule
@@ -56,7 +56,7 @@ def dataset_paths(tmp_path_factory):
 
 def create_source(dataset_paths, *overrides):
     config = load_config("fast", [*TINY_OVERRIDES, "train.batch_size=8", *overrides], dataset_paths)
-    return BatchSource(CropPlanner(load_training_sets(config), config), LAYOUT, CPU)
+    return BatchSource(CropPlanner(prepare_source_images(load_training_sets(config), config), config), LAYOUT, CPU)
 
 
 def test_points_stay_on_their_discs_through_scaling_flips_and_cutmix(dataset_paths):
@@ -102,6 +102,6 @@ def test_schedule_spans_the_time_that_is_left_after_startup():
     schedule = Schedule(step_limit=1000, time_budget_seconds=100)
     progress = []
     for elapsed_seconds, is_startup in [(60, True), (70, False), (90, False), (101, False)]:
-        schedule.advance(elapsed_seconds, is_startup=is_startup)
+        schedule.record_step(elapsed_seconds, is_startup=is_startup)
         progress.append(schedule.progress)
     assert progress == pytest.approx([0.001, 0.25, 0.75, 1])

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import load_training_sets
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.objective import Objective, Student
@@ -45,7 +45,7 @@ def test_a_step_stays_on_its_device(config_name, overrides, tmp_path, monkeypatc
     config = load_config(config_name, [*TINY_OVERRIDES, *overrides], paths)
     training_sets = load_training_sets(config)
     network = initialize_network(config, training_sets, None, is_resumed=False)
-    source = BatchSource(CropPlanner(training_sets, config), network.layout, DEVICE)
+    source = BatchSource(CropPlanner(prepare_source_images(training_sets, config), config), network.layout, DEVICE)
     supervisor = build_supervisor(config, training_sets, create_schedule(config, 6)).to(DEVICE)
     objective = Objective(Student(network, None).to(DEVICE), None, supervisor, config.loss, uses_bfloat16=False)
     with DeviceCheck():

@@ -7,10 +7,10 @@ import torch
 
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
-from crowdtally.training import loop
+from crowdtally.training import loop, step
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import load_training_sets
 from crowdtally.training.run import build_supervisor, create_schedule, launch_fabric
 from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
@@ -24,19 +24,21 @@ def test_the_converted_shipped_network_counts_and_trains_as_the_original(tmp_pat
     config = load_config("fast", overrides, [write_dataset(tmp_path / "data", {"": 3})])
     training_sets = load_training_sets(config)
     batch = next(
-        BatchSource(CropPlanner(training_sets, config), shipped.layout, torch.device("cpu")).iterate_batches(0)
+        BatchSource(
+            CropPlanner(prepare_source_images(training_sets, config), config), shipped.layout, torch.device("cpu")
+        ).iterate_batches(0)
     )
 
     def train_copy(is_converted):
-        monkeypatch.setattr(loop, "uses_several_gpus", lambda _: is_converted)
+        monkeypatch.setattr(step, "uses_several_gpus", lambda _: is_converted)
         network, schedule = copy.deepcopy(shipped), create_schedule(config, 3)
         supervisor = build_supervisor(config, training_sets, schedule)
         trainer = loop.Trainer(launch_fabric(config), config, network, None, supervisor, schedule, tmp_path)
         assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in network.modules()) == is_converted
         maps = network.eval()(batch.images).maps
         network.train()
-        trainer.take_step(batch)
-        return maps, trainer.modules.state_dict(), trainer.optimizer.state_dict()["state"]
+        trainer.updater.take_step(batch, schedule)
+        return maps, trainer.modules.state_dict(), trainer.updater.optimizer.state_dict()["state"]
 
     converted, original = train_copy(True), train_copy(False)
     torch.testing.assert_close(converted[0], shipped(batch.images).maps, rtol=1e-3, atol=1e-4)

@@ -60,7 +60,6 @@ def run_task(run_directory: Path) -> None:
     if trained is None:  # not the first process of a distributed run
         return
     device = "cuda" if config.runtime.device != "cpu" and torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.benchmark = False  # it would time every algorithm at every image size
     counter = CrowdCounter(trained.model_path, device=device, thread_count=torch.get_num_threads())
     extractor = DomainFeatureExtractor(trained.model_path, device) if task.counts_classes else None
     scores = {

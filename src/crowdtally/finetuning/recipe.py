@@ -7,7 +7,7 @@ from crowdtally.finetuning.baseline import Baseline
 from crowdtally.models.card import ModelCard
 from crowdtally.models.runtime import round_up
 from crowdtally.training.config import AugmentationConfig, TrainConfig, TrainingConfig
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import SourceImage
 from crowdtally.training.domain_config import DomainConfig
 
 BATCH_SIZE, CROP_SIZE = 4, 192
@@ -63,10 +63,8 @@ def build_config(card: ModelCard, recipe: Recipe, baseline: Baseline) -> Trainin
     )
 
 
-def compute_step_limit(planner: CropPlanner, recipe: Recipe) -> int:
+def compute_step_limit(images: list[SourceImage], config: TrainConfig, recipe: Recipe) -> int:
     """Return the steps of one run. An epoch is as many pixels as the images have at their training scale."""
-    pixel_count = sum(
-        math.prod(image.size) * (image.base_scale * image.scale_range[1]) ** 2 for image in planner.images
-    )
-    batch_pixel_count = planner.config.train.batch_size * math.prod(planner.config.train.crop_size)
+    pixel_count = sum(math.prod(image.size) * (image.base_scale * image.scale_range[1]) ** 2 for image in images)
+    batch_pixel_count = config.batch_size * math.prod(config.crop_size)
     return max(MIN_STEP_LIMIT, round(recipe.epoch_count * pixel_count / batch_pixel_count))

@@ -98,7 +98,7 @@ def finetune_model(
     trainer = SubsetTrainer(sized_samples, build_config(card, recipe, baseline), network, select_device(device))
     writer, deadline = ModelWriter(network), start_time + time_budget_seconds - FINISHING_SECONDS
     fold_count = min(recipe.fold_count, len(samples)) if len(samples) > 1 else 0
-    step_limit = compute_step_limit(trainer.planner, recipe)
+    step_limit = compute_step_limit(trainer.images, trainer.config.train, recipe)
     validation = CrossValidation(trainer, writer, fold_count, step_limit, deadline, report_progress)
 
     with tempfile.TemporaryDirectory() as directory:

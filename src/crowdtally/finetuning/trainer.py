@@ -3,9 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 
-import numpy as np
 import torch
 from lightning_fabric import Fabric
 
@@ -13,12 +11,10 @@ from crowdtally.datasets.sample import Sample
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.batches import BatchSource
-from crowdtally.training.config import DatasetConfig, TrainingConfig
-from crowdtally.training.crops import CropPlanner
-from crowdtally.training.data import TrainingSet
-from crowdtally.training.domain_labels import DomainSupervisor
-from crowdtally.training.loop import Trainer
+from crowdtally.training.config import TrainingConfig
+from crowdtally.training.crops import CropPlanner, prepare_source_image
 from crowdtally.training.optimization import Schedule
+from crowdtally.training.step import WeightUpdater
 
 
 class SubsetTrainer:
@@ -27,10 +23,10 @@ class SubsetTrainer:
     def __init__(
         self, samples: list[Sample], config: TrainingConfig, network: CrowdNetwork, device: torch.device
     ) -> None:
-        self.config, self.image_count = config, len(samples)
+        self.config = config
         self.fabric = Fabric(accelerator=device.type, devices=[device.index] if device.type == "cuda" else 1)
-        self.planner = CropPlanner([TrainingSet(config.name, "", samples, [], DatasetConfig(path=""))], config)
-        self.source = BatchSource(self.planner, network.layout, device)
+        self.images = [prepare_source_image(sample, config) for sample in samples]
+        self.source = BatchSource(CropPlanner(self.images, config), network.layout, device)
         self.step_count, self.training_seconds = 0, 0.0
 
     def train_network(
@@ -42,21 +38,21 @@ class SubsetTrainer:
     ) -> CrowdNetwork:
         """Return a trained copy of `initial_network`. No crop comes from the images of `held_out_indices`."""
         start_time = time.monotonic()
-        is_trained = ~np.isin(np.arange(self.image_count), list(held_out_indices))
-        self.planner.cumulative_weights = is_trained.cumsum() / is_trained.sum()
-        network = copy.deepcopy(initial_network)
-        image_classes = torch.zeros(self.image_count, dtype=torch.int64)
-        supervisor = DomainSupervisor(self.config.domains, image_classes, network.config.class_count, 1)
-        trainer = Trainer(self.fabric, self.config, network, None, supervisor, schedule, Path())  # writes no file
+        images = [
+            image._replace(sampling_weight=0) if index in held_out_indices else image
+            for index, image in enumerate(self.images)
+        ]
+        planner, network = CropPlanner(images, self.config), copy.deepcopy(initial_network)
+        updater = WeightUpdater(self.fabric, self.config, network)
         while schedule.progress < 1:
-            trainer.take_step(self.source.render_batch(self.planner[self.step_count + schedule.step]))
-            schedule.advance(time.monotonic() - start_time, is_startup=schedule.step == 0)
+            updater.take_step(self.source.render_batch(planner[self.step_count + schedule.step]), schedule)
+            schedule.record_step(time.monotonic() - start_time, is_startup=schedule.step == 0)
             report_progress(schedule.progress)
         self.step_count += schedule.step
         self.training_seconds += time.monotonic() - start_time
-        for trained, initial in zip(trainer.average.network.parameters(), network.parameters(), strict=True):
+        for trained, initial in zip(updater.average.network.parameters(), network.parameters(), strict=True):
             trained.requires_grad = initial.requires_grad
-        return trainer.average.network
+        return updater.average.network
 
 
 def average_networks(networks: Sequence[CrowdNetwork]) -> CrowdNetwork:

@@ -31,7 +31,8 @@ class SourceImage(NamedTuple):
     base_scale: float  # further enlargement, to train.min_side
     heads: NDArray[np.float32]  # (N, 4): x, y, mean distance to the two nearest heads, size (NaN if unlabelled)
     scale_range: tuple[float, float, float]
-    loss_weight: float
+    loss_weight: float = 1.0
+    sampling_weight: float = 1.0  # relative to the other images
 
 
 class Patch(NamedTuple):
@@ -64,7 +65,7 @@ class BatchPlan:
     head_counts: list[int]
 
 
-def prepare_source_image(sample: Sample, training_set: TrainingSet, config: TrainingConfig) -> SourceImage:
+def prepare_source_image(sample: Sample, config: TrainingConfig) -> SourceImage:
     original_size = np.array(read_image_size(sample.image_path))
     size = np.maximum(1, np.round(original_size * min(1, config.train.max_side / original_size.max()))).astype(int)
     is_finite = np.isfinite(sample.points).all(1)
@@ -78,23 +79,31 @@ def prepare_source_image(sample: Sample, training_set: TrainingSet, config: Trai
         (int(size[0]), int(size[1])),
         max(1.0, config.train.min_side / size.min()),
         np.column_stack([points, spacings, sizes[is_finite] * size[0] / original_size[0]]).astype(np.float32),
-        training_set.config.scale_range or config.augmentation.scale_range,
-        training_set.config.loss_weight,
+        config.augmentation.scale_range,
     )
+
+
+def prepare_source_images(training_sets: list[TrainingSet], config: TrainingConfig) -> list[SourceImage]:
+    """Return the training images of all datasets, each with its dataset's scale range and weights."""
+    shares = compute_sampling_weights(training_sets, config.train.sampling)
+    return [
+        prepare_source_image(sample, config)._replace(
+            scale_range=entry.config.scale_range or config.augmentation.scale_range,
+            loss_weight=entry.config.loss_weight,
+            sampling_weight=share / len(entry.train_samples),
+        )
+        for entry, share in zip(training_sets, shares, strict=True)
+        for sample in entry.train_samples
+    ]
 
 
 class CropPlanner:
     """`planner[step]` is the plan of this process's share of the step's batch."""
 
-    def __init__(self, training_sets: list[TrainingSet], config: TrainingConfig, rank: int = 0, world_size: int = 1):
-        self.config = config
+    def __init__(self, images: list[SourceImage], config: TrainingConfig, rank: int = 0, world_size: int = 1):
+        self.images, self.config = images, config
         self.positions = range(rank, config.train.batch_size, world_size)
-        self.images = [
-            prepare_source_image(sample, entry, config) for entry in training_sets for sample in entry.train_samples
-        ]
-        image_counts = np.array([len(entry.train_samples) for entry in training_sets])
-        weights = np.repeat(compute_sampling_weights(training_sets, config.train.sampling) / image_counts, image_counts)
-        self.cumulative_weights = weights.cumsum()
+        self.cumulative_weights = np.cumsum([image.sampling_weight for image in images])
 
     def plan_patch(
         self, random: np.random.Generator, crop_index: int, box: tuple[int, int, int, int], may_overhang: bool

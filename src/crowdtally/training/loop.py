@@ -10,28 +10,22 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from crowdtally.errors import CrowdtallyError
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.batches import Batch, BatchSource
+from crowdtally.training.batches import BatchSource
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, restore_checkpoint, save_checkpoint
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.domain_labels import DomainSupervisor
-from crowdtally.training.objective import Objective, Student
-from crowdtally.training.optimization import Schedule, WeightAverage, build_optimizer, compute_learning_rate
-from crowdtally.training.precision import exempt_slow_convolutions, has_native_bfloat16
+from crowdtally.training.optimization import Schedule, compute_learning_rate
 from crowdtally.training.reporting import Reporter
+from crowdtally.training.step import WeightUpdater
 
 MAX_WEIGHT = 1e4  # a larger weight means divergence, even while batch norm keeps the loss finite
 STARTUP_STEP_COUNT = 2  # steps that include compilation and kernel selection
 
 Validator = Callable[[CrowdNetwork], dict[str, dict[str, float]]]
-
-
-def uses_several_gpus(fabric: Fabric) -> bool:
-    return fabric.device.type == "cuda" and fabric.world_size > 1
 
 
 class Trainer:
@@ -49,30 +43,14 @@ class Trainer:
     ) -> None:
         self.fabric, self.config, self.schedule = fabric, config, schedule
         self.output_directory, self.checkpoint_path = output_directory, output_directory / CHECKPOINT_NAME
-        self.student, self.supervisor = Student(network, teacher), supervisor.to(fabric.device)
-        for module in filter(None, [self.student, teacher]):
-            module.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.average = WeightAverage(network, config.train.averaging_fraction)
-        if uses_several_gpus(fabric):
-            convert_sync_batchnorm(self.student)  # torch's converter drops the activation of timm's BatchNormAct2d
-        self.optimizer = build_optimizer(self.student, config.train)
-        self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-        self.modules = nn.ModuleDict({"student": self.student, "average": self.average.network, "labels": supervisor})
+        self.supervisor = supervisor.to(fabric.device)
+        self.updater = updater = WeightUpdater(fabric, config, network, teacher, supervisor)
+        self.modules = nn.ModuleDict(
+            {"student": updater.student, "average": updater.average.network, "labels": supervisor}
+        )
         if schedule.step:
-            restore_checkpoint(self.checkpoint_path, self.modules, self.optimizer)
+            restore_checkpoint(self.checkpoint_path, self.modules, updater.optimizer)
         self.checkpoint_step = schedule.step
-        if config.runtime.compile:
-            for module in filter(None, [self.student, teacher]):
-                module.compile(dynamic=False)
-        precision = config.runtime.precision
-        uses_bfloat16 = precision == "bfloat16" or (precision == "auto" and has_native_bfloat16(fabric.device))
-        if uses_bfloat16 and fabric.device.type == "cpu":
-            exempt_slow_convolutions(network)
-        self.objective = Objective(fabric.setup_module(self.student), teacher, supervisor, config.loss, uses_bfloat16)
-        self.student.train()
-        self.batch_norms = [
-            module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)
-        ]
         self.timings: defaultdict[str, list[float]] = defaultdict(list)
 
     def reduce_sum(self, tensor: Tensor) -> Tensor:
@@ -86,30 +64,8 @@ class Trainer:
             torch.cuda.synchronize()
         return time.monotonic()
 
-    def take_step(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
-        """Update the weights. Return the detached loss terms and the predicted density."""
-        train, schedule = self.config.train, self.schedule
-        torch.manual_seed(hash((train.seed, schedule.step, self.fabric.global_rank)))  # for stochastic depth
-        if train.freeze_batch_norm_after is not None and schedule.progress >= train.freeze_batch_norm_after:
-            for batch_norm in self.batch_norms:
-                batch_norm.training = False
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["rate_factor"] * compute_learning_rate(schedule.progress, train)
-        # Kernel tuning pays for crops of one size, and not for validation images, whose sizes all differ.
-        torch.backends.cudnn.benchmark = True
-        losses, output = self.objective.compute_losses(batch)
-        losses["loss"] = torch.stack(list(losses.values())).sum()
-        self.fabric.backward(losses["loss"])
-        torch.backends.cudnn.benchmark = False
-        if train.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self.parameters, train.max_gradient_norm, foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.average.update(schedule.step)
-        return {name: loss.detach() for name, loss in losses.items()}, output.maps["density"].detach()
-
     def check_divergence(self, loss: float) -> None:
-        largest_weight = float(nn.utils.get_total_norm(self.parameters, math.inf).detach())
+        largest_weight = float(nn.utils.get_total_norm(self.updater.parameters, math.inf).detach())
         if not (math.isfinite(loss) and largest_weight < MAX_WEIGHT):
             raise CrowdtallyError(
                 f"training diverged by step {self.schedule.step}: the loss is {loss:.3g} and the largest weight is "
@@ -121,7 +77,7 @@ class Trainer:
         self.supervisor.synchronize(self.reduce_sum)
         if self.fabric.is_global_zero:
             metadata = identity | {"schedule": dataclasses.asdict(self.schedule)}
-            save_checkpoint(self.checkpoint_path, self.modules, self.optimizer, metadata)
+            save_checkpoint(self.checkpoint_path, self.modules, self.updater.optimizer, metadata)
         self.checkpoint_step = self.schedule.step
 
     def run(self, source: BatchSource, start_time: float, identity: dict[str, Any], validate: Validator) -> None:
@@ -141,14 +97,14 @@ class Trainer:
                 step_start = read_clock()
                 batch = next(batches)
                 batch_end = read_clock()
-                losses, density = self.take_step(batch)
+                losses, density = self.updater.take_step(batch, schedule)
                 recent_losses.append(losses)
                 if is_timed:
                     self.timings["data"].append(batch_end - step_start)
                     self.timings["step"].append(read_clock() - step_start)
 
                 validation_index = int(schedule.progress * (runtime.validation_count + 1))
-                schedule.advance(self.fabric.broadcast(time.monotonic() - start_time), is_startup=is_startup)
+                schedule.record_step(self.fabric.broadcast(time.monotonic() - start_time), is_startup=is_startup)
                 self.supervisor.update_labels(schedule.progress, self.reduce_sum)
                 is_checkpoint_due = schedule.elapsed_seconds - checkpoint_seconds >= runtime.checkpoint_interval_seconds
                 is_checkpoint_due |= schedule.progress >= 1
@@ -166,7 +122,7 @@ class Trainer:
                     scalars["learning_rate"] = compute_learning_rate(schedule.progress, self.config.train)
                     reporter.report_losses(schedule, scalars, batch, density)
                     if is_validation_due and schedule.progress < 1:
-                        reporter.report_validation(schedule.step, validate(self.average.network))
+                        reporter.report_validation(schedule.step, validate(self.updater.average.network))
         finally:
             if reporter is not None:
                 reporter.close()

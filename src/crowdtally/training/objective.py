@@ -28,7 +28,7 @@ class Student(nn.Module):
         self.network = network
         self.projection = nn.Conv2d(network.feature_channels, teacher.feature_channels, 1) if teacher else nn.Identity()
 
-    def forward(self, images: Tensor, branch_indices: Tensor, uses_bfloat16: bool) -> NetworkOutput:
+    def forward(self, images: Tensor, branch_indices: Tensor | None, uses_bfloat16: bool) -> NetworkOutput:
         with torch.autocast(images.device.type, torch.bfloat16, enabled=uses_bfloat16):
             output: NetworkOutput = self.network(images, branch_indices)
             return output._replace(features=self.projection(output.features))
@@ -41,7 +41,7 @@ class Objective:
         self,
         student: Any,
         teacher: CrowdNetwork | None,
-        supervisor: DomainSupervisor,
+        supervisor: DomainSupervisor | None,
         config: LossConfig,
         uses_bfloat16: bool,
     ) -> None:
@@ -70,7 +70,7 @@ class Objective:
 
     def compute_losses(self, batch: Batch) -> tuple[dict[str, Tensor], NetworkOutput]:
         """Return the scalar loss terms, whose sum is minimised, and the network's output."""
-        branch_indices = self.supervisor.image_classes[batch.image_indices]
+        branch_indices = None if self.supervisor is None else self.supervisor.image_classes[batch.image_indices]
         output: NetworkOutput = self.student(batch.images, branch_indices, self.uses_bfloat16)
         crop_losses = compute_map_losses(output.maps, batch.targets, batch.points, self.config, self.stride)
         losses = {}
@@ -81,7 +81,7 @@ class Objective:
             feature_errors = (output.features - features).square()
             losses["features"] = self.config.teacher_feature_weight * feature_errors.mean(dtype=torch.float32)
         losses |= {name: (batch.loss_weights * loss).mean() for name, loss in crop_losses.items()}
-        if output.domain_logits is not None:
+        if self.supervisor is not None and output.domain_logits is not None:
             crop_counts = sum_per_crop(batch.targets.density)
             losses["domain"] = self.supervisor.compute_loss(
                 output.domain_logits, output.rare_logits, batch.image_indices, crop_counts

@@ -62,8 +62,8 @@ class Schedule:
     progress: float = 0.0
     time_progress: float = 0.0
 
-    def advance(self, elapsed_seconds: float, *, is_startup: bool) -> None:
-        """Record a step. Start-up (loading, compilation) uses up the budget, but does not advance the schedule."""
+    def record_step(self, elapsed_seconds: float, *, is_startup: bool) -> None:
+        """Start-up time (loading, compilation) counts against the budget, but does not increase `progress`."""
         self.step += 1
         if self.time_budget_seconds and elapsed_seconds >= self.time_budget_seconds:
             self.time_progress = 1.0

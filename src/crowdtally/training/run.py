@@ -24,7 +24,7 @@ from crowdtally.training.batches import BatchSource
 from crowdtally.training.calibration import calibrate_model, score_model, select_per_dataset
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.crops import CropPlanner
+from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import TrainingSet, list_domain_names, load_training_sets
 from crowdtally.training.domain_labels import DomainSupervisor, assign_classes
 from crowdtally.training.export import export_model
@@ -147,12 +147,16 @@ def train_model(
             return score_model(path, select_per_dataset(validation_sets, INTERIM_VALIDATION_IMAGES), device)
 
     if schedule.progress < 1:
-        planner = CropPlanner(training_sets, config, fabric.global_rank, fabric.world_size)
+        planner = CropPlanner(
+            prepare_source_images(training_sets, config), config, fabric.global_rank, fabric.world_size
+        )
         trainer.run(BatchSource(planner, network.layout, fabric.device), start_time, identity, validate_network)
     if not fabric.is_global_zero:
         return None
     with write_atomically(model_path) as path:
-        export_model(trainer.average.network, build_card(config, network, training_sets, schedule, hardware), path)
+        export_model(
+            trainer.updater.average.network, build_card(config, network, training_sets, schedule, hardware), path
+        )
         validation_sets = select_per_dataset(validation_sets, config.runtime.max_validation_images)
         quantization_sets = (
             {entry.name: entry.train_samples for entry in training_sets} if config.runtime.quantize else None
