@@ -168,8 +168,8 @@ def test_full_disk_ends_the_run_without_a_row(run_count, monkeypatch):
     [
         (("--csv", "in/x.jpg", "--overwrite"), "name of an image"),
         (("--csv", "link.csv", "--overwrite"), "name of an image"),
-        (("photo", "--csv", "photo", "--overwrite"), "also an input"),
-        (("--scene", "scene.toml", "--csv", "scene.toml", "--overwrite"), "also an input"),
+        (("photo", "--csv", "photo", "--overwrite"), "is an input"),
+        (("--scene", "scene.toml", "--csv", "scene.toml", "--overwrite"), "is an input"),
         (("--csv", "in"), "directory"),
         (("--csv", "-", "--json"), "both write to stdout"),
         (("--overlay-dir", "in/x.jpg"), "this is a file"),

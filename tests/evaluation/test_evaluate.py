@@ -9,6 +9,7 @@ import pytest
 from crowdtally.evaluation.evaluate import Evaluation, ImageScore
 from crowdtally.evaluation.submission import write_submission
 from crowdtally.example import draw_crowd
+from crowdtally.files import OutputGuard
 from crowdtally.inference.counter import count_image
 from tests.datasets.helpers import format_rows, write_file, write_labelled_image
 
@@ -43,7 +44,7 @@ def test_nae_of_empty_images_is_null():
 def test_submission_files(tmp_path):
     points = np.float32([[1.4, 2.6], [99.9, 49.9]])
     result = SimpleNamespace(image_path="images/3610.jpg", count=2.25, points=points, width=100, height=50)
-    assert [path.read_text() for path in write_submission([result], tmp_path)] == [
+    assert [path.read_text() for path in write_submission([result], tmp_path, OutputGuard())] == [
         "3610 2.2500\n",
         "3610 2 1 3 99 49\n",
     ]

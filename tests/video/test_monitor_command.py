@@ -139,7 +139,7 @@ def test_camera_file_with_a_missing_recording(run_cli, clip_arguments, tmp_path)
 def test_invalid_file_leaves_existing_outputs(run_cli, fake_counter, tmp_path, content):
     (tmp_path / "bad.mp4").write_bytes(content)
     (tmp_path / "old.csv").write_text("earlier results")
-    result = run_cli("monitor", tmp_path / "bad.mp4", "--csv", tmp_path / "old.csv")
+    result = run_cli("monitor", tmp_path / "bad.mp4", "--csv", tmp_path / "old.csv", "--overwrite")
     assert result.exit_status == 1 and "bad.mp4: not a video" in result.stderr
     assert (tmp_path / "old.csv").read_text() == "earlier results"
 
@@ -175,21 +175,25 @@ def test_live_csv_is_appended_and_never_replaced(run_cli, fake_counter, clip_arg
     path = tmp_path / "live.csv"
     with StreamServer() as server:
         path.write_text("other,columns\n")
-        assert "columns differ" in run_cli("monitor", server.url, "--csv", path).stderr
+        assert "not an earlier output" in run_cli("monitor", server.url, "--csv", path).stderr
         path.write_text("")
         for _ in range(2):
             run_cli("monitor", server.url, "--csv", path, "--duration", 1.5, "--sample-interval", 60)
-    assert "holds a live camera's rows" in run_cli(*clip_arguments, "--csv", path).stderr
+        assert "holds a live camera's rows" in run_cli(*clip_arguments, "--csv", path, "--overwrite").stderr
+        assert (
+            "columns differ" in run_cli("monitor", server.url, *clip_arguments[2:], "--csv", path, "--overwrite").stderr
+        )
     assert [row["timestamp"] for row in read_rows(path)] == ["0.0", "0.0"]
     for _ in range(2):
         assert run_cli(*clip_arguments, "--csv", tmp_path / "recording.csv").exit_status == 0
     assert len(read_rows(tmp_path / "recording.csv")) == len(SERIES)
 
 
-def test_webhook_failure_is_reported(run_cli, clip_arguments):
+def test_webhook_failure_is_reported(run_cli, clip_arguments, monkeypatch):
+    monkeypatch.setattr("crowdtally.video.webhook.CLOSE_TIMEOUT_SECONDS", 1.5)
     with WebhookServer([500] * 20) as server:
         result = run_cli(*clip_arguments, "--json", "--webhook", server.url)
-    assert len(parse_lines(result.stdout)) == len(SERIES)
+    assert result.exit_status == 1 and len(parse_lines(result.stdout)) == len(SERIES)
     assert "HTTP status 500" in result.stderr and "4 of 4 events were not delivered" in result.stderr
     assert_no_secrets(result.stderr)
 

@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from crowdtally.errors import CrowdtallyError
 from crowdtally.video import webhook as webhook_module
 from crowdtally.video.records import Record
 from crowdtally.video.webhook import Webhook
@@ -44,9 +45,42 @@ def test_unresponsive_endpoint_blocks_nothing_and_bounds_the_queue(monkeypatch):
         wait_until(lambda: server.payloads)
         for timestamp in range(1, 6):
             webhook.write_record(create_record(timestamp))
-        assert [payload["timestamp"] for payload in webhook.payloads.queue] == [3, 4, 5]
-        monkeypatch.setattr(webhook_module, "REQUEST_TIMEOUT_SECONDS", 0.1)
-        webhook.close()
-        assert "6 of 6 events were not delivered" in failures[-1]
-        webhook.payloads.queue.clear()
+        assert [payload["timestamp"] for payload in webhook.payloads] == [3, 4, 5]
+        webhook.close_timeout_seconds = 0.1
+        with pytest.raises(CrowdtallyError, match="6 of 6 events were not delivered"):
+            webhook.close()
     assert_no_secrets("".join(failures))
+
+
+@pytest.mark.parametrize("status_code", [503, 429, 404])
+def test_outage_of_any_length_loses_no_event(status_code):
+    failures = []
+    with WebhookServer([status_code] * 30) as server:
+        webhook = Webhook(server.url, failures.append)
+        for timestamp in (1, 2, 3):
+            webhook.write_record(create_record(timestamp))
+        webhook.close()
+    assert [payload["timestamp"] for payload in server.payloads] == [1] * 31 + [2, 3]
+    assert (len(failures), webhook.failure_count) == (1, 30)
+
+
+def test_events_wait_for_an_endpoint_that_refuses_connections():
+    with WebhookServer() as server:
+        server.stop_server()
+        webhook = Webhook(server.url, print)
+        for timestamp in (1, 2):
+            webhook.write_record(create_record(timestamp))
+        wait_until(lambda: webhook.failure_count > 10)
+        server.start_server()
+        webhook.close()
+    assert [payload["timestamp"] for payload in server.payloads] == [1, 2]
+
+
+def test_rejected_event_does_not_block_the_next():
+    with WebhookServer([400] * 3) as server:
+        webhook = Webhook(server.url, print)
+        for timestamp in (1, 2):
+            webhook.write_record(create_record(timestamp))
+        with pytest.raises(CrowdtallyError, match="1 of 2 events"):
+            webhook.close()
+    assert [payload["timestamp"] for payload in server.payloads] == [1, 1, 1, 2]

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -15,10 +15,11 @@ from crowdtally.batch.discovery import has_image_suffix
 from crowdtally.batch.jobs import Job, Record, get_file_version
 from crowdtally.batch.rows import build_header, build_row, escape_path
 from crowdtally.errors import UsageError
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, write_atomically
 
 FORMAT_VERSION = 1
 OUTPUT_COLUMNS = ("overlay_path", "density_path")
+SIGNATURE = r"\A\W*image_path\W"  # `read_rows` checks the rest of the header
 END_MARK = "\0"
 RESTART_HINT = "choose another --csv, or pass --overwrite to replace it"
 
@@ -43,14 +44,11 @@ def open_locked(path: Path, mode: str, encoding: str = "utf-8") -> TextIO:
     return stream  # type: ignore[return-value]
 
 
-def check_csv_path(path: Path, input_paths: Iterable[Path]) -> None:
-    """Refuse a path that is, or could be, an input. This holds even with --overwrite."""
+def check_csv_path(path: Path, guard: OutputGuard) -> None:
+    """Also refuse the name of an image, which may be in an input directory, even with --overwrite."""
     if has_image_suffix(path.name) or has_image_suffix(path.resolve().name):
         raise UsageError(f"--csv {path}: this is the name of an image; expected a path such as counts.csv")
-    if path.is_dir():
-        raise UsageError(f"--csv {path}: this is a directory; expected a path such as counts.csv")
-    if path.resolve() in {Path(os.path.realpath(input_path)) for input_path in input_paths}:
-        raise UsageError(f"--csv {path}: this file is also an input")
+    guard.check_path(path, SIGNATURE)
 
 
 def parse_rows(stream: TextIO) -> Iterator[tuple[list[str], bool]]:

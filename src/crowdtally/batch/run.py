@@ -10,8 +10,10 @@ from pathlib import Path
 from crowdtally.batch.discovery import OVERLAY_SUFFIX, find_images
 from crowdtally.batch.jobs import BatchSettings, Job, JobSource, Record
 from crowdtally.batch.local import run_jobs
+from crowdtally.batch.outputs import check_blurred_run, check_unblurred_run
 from crowdtally.batch.rows import STDOUT_PATHS
 from crowdtally.errors import UsageError, require_extra
+from crowdtally.files import OutputGuard
 from crowdtally.inference.counter import CrowdCounter
 
 
@@ -35,6 +37,7 @@ class BatchRun(ExitStack):
                 raise UsageError(f"{directory}: expected an output directory, but this is a file")
         protected_paths = frozenset(path.resolve() for path in input_paths if path.name.endswith(OVERLAY_SUFFIX))
         self.settings = settings = replace(settings, protected_paths=protected_paths)
+        check_unblurred_run(settings)
         self.source = JobSource(input_paths)
         self.jobs: Iterable[Job] = self.source
         self.write_record: Callable[[Job, Record], None] = lambda job, record: None
@@ -59,7 +62,10 @@ class BatchRun(ExitStack):
 
         arguments = (self.settings.zone_names, self.settings.compute_digest(self.counter.model_hash))
         if path not in STDOUT_PATHS:
-            check_csv_path(path, [*self.source.input_paths, self.counter.model_path, *other_inputs])
+            input_files = [input_path for input_path in self.source.input_paths if not input_path.is_dir()]
+            check_csv_path(
+                path, OutputGuard([*input_files, self.counter.model_path, *other_inputs], overwrite=overwrite)
+            )
         if path in STDOUT_PATHS or (path.exists() and not path.is_file()):  # a pipe or a device cannot be resumed
             stream = self.enter_context(CsvStream(*arguments))
             stream.stream = sys.stdout if path in STDOUT_PATHS else self.enter_context(open_locked(path, "w"))
@@ -84,3 +90,4 @@ class BatchRun(ExitStack):
         for job, record in self.run_jobs(self.jobs):
             self.write_record(job, record)
             yield record
+        check_blurred_run(self.settings)

@@ -1,16 +1,18 @@
 """`crowdtally annotate`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from crowdtally.cli.dataset import FormatOption, OutputOption, print_written_labels
-from crowdtally.cli.options import DeviceOption, ModelOption, ScaleOption
+from crowdtally.cli.options import DeviceOption, ModelOption, OverwriteOption, ScaleOption
 from crowdtally.cli.progress import track_progress
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.errors import CrowdtallyError, DatasetError
+from crowdtally.files import OutputGuard
 
 THUMBNAIL_SIDE = 64
 
@@ -26,6 +28,7 @@ def run_annotate(
     class_name: Annotated[
         str | None, typer.Option("--class", help="The points' class. Default: `head`, or what the model counts.")
     ] = None,
+    overwrite: OverwriteOption = False,
     model: ModelOption = "fast",
     device: DeviceOption = "cpu",
     scale: ScaleOption = None,
@@ -50,7 +53,10 @@ def run_annotate(
     image_root = conversion.find_image_root(
         [path / "image" if path.is_dir() else path for path in inputs] + image_paths
     )
-    if output_format is OutputFormat.LABELME:
+    create_guard = partial(OutputGuard, [model, *image_paths], overwrite=overwrite)
+    if output_format is not OutputFormat.LABELME:
+        create_guard().check_path(label_path)
+    elif not overwrite:
         image_paths = [
             path
             for absolute_path, path in paths_by_absolute_path.items()
@@ -60,8 +66,6 @@ def run_annotate(
             print(f"{label_path}: {kept_count:,} images already have a label file, which is kept", file=sys.stderr)
         if not image_paths:
             return
-    else:
-        conversion.check_absent(label_path)
 
     counter = CrowdCounter(model, device=device, scale=scale)
     class_name = class_name or (DEFAULT_CLASS if counter.card.subject == "people" else counter.card.subject)
@@ -87,7 +91,7 @@ def run_annotate(
     selected = suggested if only_suggested else annotations
     if not selected:
         raise CrowdtallyError(f"{label_path}: not written, because every image is unreadable or blank")
-    written = conversion.write_labels(selected, output_format, output_path, image_root=image_root)
+    written = conversion.write_labels(selected, output_format, output_path, image_root=image_root, guard=create_guard())
     print_written_labels(written, output_format)
     if suggested and len(annotations) > 1:
         print("Correct these frames first:")

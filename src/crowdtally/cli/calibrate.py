@@ -6,28 +6,28 @@ from typing import Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, DeviceOption
-from crowdtally.errors import DatasetError, UsageError, require_extra
-from crowdtally.files import write_atomically
+from crowdtally.cli.options import ClassesOption, DeviceOption, OverwriteOption
+from crowdtally.errors import DatasetError, require_extra
+from crowdtally.files import OutputGuard, write_atomically
 
 
 def run_calibrate(
     model: Annotated[str, typer.Argument(help="`fast`, `accurate`, or the path of a model file.")],
     data: Annotated[list[Path], typer.Option(help="A dataset, whose validation split is used. Repeatable.")],
-    output: Annotated[Path, typer.Option(help="The calibrated model file. It must not exist.")],
+    output: Annotated[Path, typer.Option(help="The calibrated model file.")],
     quantize: Annotated[bool, typer.Option(help="First convert the graph to int8, which is faster on a CPU.")] = False,
     classes: ClassesOption = None,
+    overwrite: OverwriteOption = False,
     device: DeviceOption = "cpu",
 ) -> None:
     """Recalibrate a model's prediction interval, without training it."""
     require_extra("train", "crowdtally calibrate")
     from crowdtally.datasets.loading import load_dataset
     from crowdtally.datasets.splits import split_for_training
-    from crowdtally.models.registry import resolve_model_path
+    from crowdtally.models.registry import check_model_output, resolve_model_path
     from crowdtally.training.calibration import calibrate_model
 
-    if output.exists():
-        raise UsageError(f"{output} exists: choose another --output")
+    check_model_output(output, OutputGuard([resolve_model_path(model), *data], overwrite=overwrite))
     train_sets, validation_sets = {}, {}
     for path in data:
         dataset = load_dataset(path, classes=classes)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, JsonOption
+from crowdtally.cli.options import ClassesOption, JsonOption, OverwriteOption
 from crowdtally.cli.progress import track_progress
 from crowdtally.datasets.formats import OutputFormat
+from crowdtally.files import OutputGuard, build_tag
 
 if TYPE_CHECKING:
     from crowdtally.datasets.conversion import WrittenLabels
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 BAR_WIDTH = 40
 CONTACT_PANEL_COUNT = 16
+REPORT_NAMES, REPORT_TAG = ("histogram.png", "contact-sheet.jpg"), build_tag("dataset-report")
 
 DataArgument = Annotated[Path, typer.Argument(metavar="DATA", help="A dataset directory, a label file or a zip.")]
 FormatOption = Annotated[OutputFormat, typer.Option("--format", case_sensitive=False, help="The format to write.")]
@@ -49,13 +51,13 @@ def format_report(report: ValidationReport) -> str:
     return "\n".join([*lines, f"errors: {error_count:,}, warnings: {len(report.faults) - error_count:,}"])
 
 
-def write_plots(report: ValidationReport, output_directory: Path) -> None:
+def write_plots(report: ValidationReport, histogram_path: Path, contact_sheet_path: Path) -> None:
     """The contact sheet shows the images with a fault first, then others spread evenly over the head counts."""
     from crowdtally.visualization.dataset_plots import Panel, plot_contact_sheet, plot_histogram
 
     name = report.dataset.name
     counts = {split: [len(item.points) for item in items] for split, items in report.annotations_by_split.items()}
-    plot_histogram(counts, name, output_directory / "histogram.png")
+    plot_histogram(counts, name, histogram_path, REPORT_TAG)
     annotations = sorted(report.annotations, key=lambda item: len(item.points))
     panels = [
         Panel(item.image_path, f"{item.image_path.name}: {len(item.points):,}", item.points)
@@ -69,7 +71,7 @@ def write_plots(report: ValidationReport, output_directory: Path) -> None:
         panels[index * (len(panels) - 1) // max(panel_count - 1, 1)] for index in range(panel_count)
     ]
     if panels:
-        plot_contact_sheet(panels, name, output_directory / "contact-sheet.jpg")
+        plot_contact_sheet(panels, name, contact_sheet_path, REPORT_TAG)
 
 
 @run_dataset.command("validate")
@@ -81,16 +83,19 @@ def run_validate(
         Path | None,
         typer.Option("--report-dir", "--output", help="Write a contact sheet and a histogram here.", file_okay=False),
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Describe a dataset and name each file that has a fault. Exits with 1 if any is an error."""
     from crowdtally.datasets.loading import load_dataset
     from crowdtally.datasets.validation import validate_dataset
 
     dataset = load_dataset(data, classes=classes)
+    guard = OutputGuard(dataset.input_paths, overwrite=overwrite)
+    plot_paths = [guard.check_path(report_directory / name, REPORT_TAG) for name in REPORT_NAMES if report_directory]
     report = validate_dataset(dataset, lambda reports, total: track_progress(reports, dataset.name, total))
     print(json.dumps(report.to_dict()) if as_json else format_report(report))
-    if report_directory:
-        write_plots(report, report_directory)
+    if plot_paths:
+        write_plots(report, *plot_paths)
     elif not as_json:
         print("To see the labels on a contact sheet, add --report-dir DIRECTORY.", file=sys.stderr)
     raise typer.Exit(int(any(fault.is_error for fault in report.faults)))
@@ -123,10 +128,14 @@ def run_convert(
     skip_missing: Annotated[
         bool, typer.Option("--skip-missing", help="Leave out labels whose image is not found.")
     ] = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a dataset's labels in another format."""
     from crowdtally.datasets.conversion import collect_annotations, write_labels
     from crowdtally.datasets.loading import load_dataset
 
-    annotations = collect_annotations(load_dataset(data, classes=classes), split=split, skip_missing=skip_missing)
-    print_written_labels(write_labels(annotations, output_format, output_path, copy_images=copy_images), output_format)
+    dataset = load_dataset(data, classes=classes)
+    annotations = collect_annotations(dataset, split=split, skip_missing=skip_missing)
+    guard = OutputGuard([*dataset.input_paths, *{item.label_path for item in annotations}], overwrite=overwrite)
+    written = write_labels(annotations, output_format, output_path, copy_images=copy_images, guard=guard)
+    print_written_labels(written, output_format)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, DeviceOption, JsonOption, ModelOption, ScaleOption
+from crowdtally.cli.options import ClassesOption, DeviceOption, JsonOption, ModelOption, OverwriteOption, ScaleOption
 from crowdtally.cli.progress import track_progress
 from crowdtally.errors import CrowdtallyError, UsageError
+from crowdtally.files import OutputGuard, build_tag
 
 if TYPE_CHECKING:
     from crowdtally.datasets.dataset import Dataset
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from crowdtally.inference.counter import CrowdCounter
 
 WORST_PANEL_COUNT = 6
+PLOT_SUFFIXES, PLOT_TAG = ("-counts.png", "-worst.jpg"), build_tag("evaluation-report")
 
 
 def expand_dataset_path(path: Path, classes: list[str] | None) -> list[Dataset]:
@@ -38,13 +41,13 @@ def expand_dataset_path(path: Path, classes: list[str] | None) -> list[Dataset]:
 
 
 def write_plots(
-    evaluation: Evaluation, samples: Sequence[Sample], counter: CrowdCounter, title: str, output_directory: Path
+    evaluation: Evaluation, samples: Sequence[Sample], counter: CrowdCounter, title: str, paths: Sequence[Path]
 ) -> None:
     from crowdtally.visualization.dataset_plots import Panel, plot_contact_sheet
     from crowdtally.visualization.evaluation_plots import plot_counts
 
-    stem = re.sub(r"\W+", "-", evaluation.name).strip("-").lower() or "dataset"
-    plot_counts(evaluation, title, output_directory / f"{stem}-counts.png")
+    counts_path, worst_path = paths
+    plot_counts(evaluation, title, counts_path, PLOT_TAG)
     true_points = {sample.image_path: sample.points for sample in samples}
     rows = evaluation.select_worst(WORST_PANEL_COUNT)
     panels = [
@@ -56,12 +59,10 @@ def write_plots(
         )
         for row, result in zip(rows, counter.count_images([row.image_path for row in rows]), strict=True)
     ]
-    plot_contact_sheet(
-        panels, f"{title}: labels are rings, predictions are dots", output_directory / f"{stem}-worst.jpg"
-    )
+    plot_contact_sheet(panels, f"{title}: labels are rings, predictions are dots", worst_path, PLOT_TAG)
 
 
-def submit_test_split(dataset: Dataset, counter: CrowdCounter, output_directory: Path) -> None:
+def submit_test_split(dataset: Dataset, counter: CrowdCounter, output_directory: Path, guard: OutputGuard) -> None:
     from crowdtally.evaluation.submission import write_submission
 
     image_paths = dataset.unlabelled_splits.get("test")
@@ -70,7 +71,7 @@ def submit_test_split(dataset: Dataset, counter: CrowdCounter, output_directory:
             f"{dataset.path}: --submission-dir needs an unlabelled test split, as NWPU-Crowd's test.txt lists"
         )
     results = track_progress(counter.count_images(image_paths), dataset.name, len(image_paths))
-    print(*write_submission(results, output_directory), sep="\n")
+    print(*write_submission(results, output_directory, guard), sep="\n")
 
 
 def run_evaluate(
@@ -95,23 +96,41 @@ def run_evaluate(
             "--submission-dir", help="Write NWPU-Crowd's submission files here; score nothing.", file_okay=False
         ),
     ] = None,
+    overwrite: OverwriteOption = False,
     device: DeviceOption = "cpu",
     scale: ScaleOption = None,
 ) -> None:
     """Score a model on labelled images: count error, localisation and interval coverage."""
     from crowdtally.datasets.splits import select_evaluation_samples, select_evaluation_split
     from crowdtally.evaluation.evaluate import evaluate_samples
-    from crowdtally.evaluation.report import check_rows_path, format_evaluation, write_rows
+    from crowdtally.evaluation.report import ROWS_SIGNATURE, format_evaluation, write_rows
     from crowdtally.inference.counter import CrowdCounter
 
-    row_paths = [path for path in (csv_path, report_directory and report_directory / "images.csv") if path]
-    for path in row_paths:
-        check_rows_path(path)
     counter = CrowdCounter(model, device=device, scale=scale)
-    if submission_directory:
+    datasets: list[Dataset] = []
+    exit_status = 0
+
+    @contextmanager
+    def report_errors() -> Iterator[None]:
+        """One dataset's error does not stop the others."""
+        nonlocal exit_status
+        try:
+            yield
+        except CrowdtallyError as error:
+            print(f"error: {error}", file=sys.stderr)
+            exit_status = max(exit_status, error.exit_status)
+
+    for path in data:
+        with report_errors():
+            datasets += expand_dataset_path(path, classes)
+    input_paths = [counter.model_path, *data, *(path for dataset in datasets for path in dataset.input_paths)]
+    guard = OutputGuard(input_paths, overwrite=overwrite)
+    requested_paths = dict.fromkeys([csv_path, report_directory and report_directory / "images.csv"])
+    row_paths = [guard.check_path(path, ROWS_SIGNATURE) for path in requested_paths if path]
+    if submission_directory and datasets:
         if len(data) > 1:
             raise UsageError("--submission-dir takes one dataset")
-        submit_test_split(expand_dataset_path(data[0], classes)[0], counter, submission_directory)
+        submit_test_split(datasets[0], counter, submission_directory, guard)
         return
     evaluations: list[Evaluation] = []
 
@@ -119,6 +138,12 @@ def run_evaluate(
         split_name, samples = select_evaluation_split(dataset, split), select_evaluation_samples(dataset, split)
         is_repeated = any(dataset.name.lower() == item.name.lower() for item in evaluations)
         name = f"{dataset.name} ({len(evaluations) + 1})" if is_repeated else dataset.name
+        stem = re.sub(r"\W+", "-", name).strip("-").lower() or "dataset"
+        plot_paths = [
+            guard.check_path(report_directory / f"{stem}{suffix}", PLOT_TAG)
+            for suffix in PLOT_SUFFIXES
+            if report_directory
+        ]
         show_progress = partial(track_progress, description=name, total=len(samples))
         evaluation = evaluate_samples(counter, samples, name, observe_results=show_progress)
         title = f"{name}, split {split_name}, model {counter.card.name}"
@@ -135,15 +160,10 @@ def run_evaluate(
         evaluations.append(evaluation)
         for path in row_paths:
             write_rows(evaluations, path)
-        if report_directory:
-            write_plots(evaluation, samples, counter, title, report_directory)
+        if plot_paths:
+            write_plots(evaluation, samples, counter, title, plot_paths)
 
-    exit_status = 0
-    for path in data:
-        try:
-            for dataset in expand_dataset_path(path, classes):
-                score_dataset(dataset)
-        except CrowdtallyError as error:
-            print(f"error: {error}", file=sys.stderr)
-            exit_status = max(exit_status, error.exit_status)
+    for dataset in datasets:
+        with report_errors():
+            score_dataset(dataset)
     raise typer.Exit(exit_status)

@@ -7,19 +7,20 @@ from typing import Annotated
 
 import typer
 
+from crowdtally.cli.options import OverwriteOption
 from crowdtally.errors import UsageError
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, write_atomically
 
 FORMAT_BY_SUFFIX = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 MAX_SIDE = 20_000
 MAX_HEAD_COUNT = 1_000_000
 
 
-def write_new_files(contents: dict[Path, bytes]) -> None:
-    """Write all files or none. An existing file is accepted only if it has this content, so a rerun succeeds."""
+def write_new_files(contents: dict[Path, bytes], guard: OutputGuard) -> None:
+    """Write all files or none. A file that already has this content is an earlier output."""
     for path, content in contents.items():
-        if path.exists() and not (path.stat().st_size == len(content) and path.read_bytes() == content):
-            raise UsageError(f"{path} exists and has other content: delete it, or choose another path")
+        if not (path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content):
+            guard.check_path(path)
     for path, content in contents.items():
         with write_atomically(path) as temporary_path:
             temporary_path.write_bytes(content)
@@ -32,6 +33,7 @@ def run_example(
     width: Annotated[int, typer.Option(min=1, max=MAX_SIDE)] = 1024,
     height: Annotated[int, typer.Option(min=1, max=MAX_SIDE)] = 768,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Draw a synthetic crowd with a known count, and print its path."""
     from crowdtally.example import draw_crowd
@@ -44,6 +46,6 @@ def run_example(
     contents = {path: buffer.getvalue()}
     if labels:
         contents[path.with_suffix(".txt")] = "".join(f"{x:.2f} {y:.2f}\n" for x, y in points).encode()
-    write_new_files(contents)
+    write_new_files(contents, OutputGuard(overwrite=overwrite))
     print(f"Drew a synthetic crowd of {heads:,}.", file=sys.stderr)
     print(path)

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, ScaleOption
+from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, OverwriteOption, ScaleOption
 from crowdtally.cli.progress import create_progress
 from crowdtally.errors import UsageError, require_extra
+from crowdtally.files import OutputGuard
+from crowdtally.models.registry import resolve_model_path
 
 if TYPE_CHECKING:
     from crowdtally.video.monitor import Monitor
@@ -43,18 +45,14 @@ def handle_stop_signals(request_stop: Callable[[], None]) -> Iterator[None]:
         restore_handlers()
 
 
-def update_plot(monitor: Monitor, outputs: MonitorOutputs, plot_path: Path | None) -> None:
-    if plot_path is None:
-        return
-    with monitor.handler_lock:
-        summaries = outputs.copy_summaries()
-    if any(summary.rows for summary in summaries):
-        from crowdtally.visualization.series_plot import write_series_plot
-
-        write_series_plot(summaries, plot_path)
+def update_plot(monitor: Monitor, outputs: MonitorOutputs, *, is_final: bool = False) -> None:
+    if outputs.plot_path:
+        with monitor.handler_lock:
+            summaries = outputs.copy_summaries()
+        outputs.write_plot(summaries, is_final=is_final)
 
 
-def wait_for_cameras(monitor: Monitor, outputs: MonitorOutputs, plot_path: Path | None) -> None:
+def wait_for_cameras(monitor: Monitor, outputs: MonitorOutputs) -> None:
     """Refresh the plot meanwhile. A progress bar stands in for the records when they go to a pipe."""
     plot_time = time.monotonic()
     with create_progress() if sys.stderr.isatty() and not sys.stdout.isatty() else nullcontext() as progress:
@@ -65,7 +63,7 @@ def wait_for_cameras(monitor: Monitor, outputs: MonitorOutputs, plot_path: Path 
                 completed = sum(summary.last_timestamp for summary in outputs.summaries.values())
                 progress.update(task, total=total or None, completed=completed)
             if time.monotonic() - plot_time >= PLOT_INTERVAL_SECONDS:
-                update_plot(monitor, outputs, plot_path)
+                update_plot(monitor, outputs)
                 plot_time = time.monotonic()
 
 
@@ -76,7 +74,7 @@ def run_monitor(
             metavar="SOURCE...", help="A video file, an RTSP or HTTP URL, a webcam number or a camera file."
         ),
     ] = None,
-    cameras_path: Annotated[Path | None, typer.Option("--cameras", help="A TOML file of [[cameras]].")] = None,
+    cameras_path: Annotated[Path | None, typer.Option("--cameras", help="A TOML file that lists cameras.")] = None,
     scene_path: Annotated[Path | None, typer.Option("--scene", help="Zones, ground plane and alerts (TOML).")] = None,
     sample_interval: Annotated[float, typer.Option(min=0, help="Seconds between samples; 0: every frame.")] = 1.0,
     duration: Annotated[float | None, typer.Option(min=0, help="Stop after this many seconds of video.")] = None,
@@ -87,6 +85,7 @@ def run_monitor(
         Path | None, typer.Option("--output-video", help="Write the annotated samples: MP4, MKV or MOV.")
     ] = None,
     blur_heads: Annotated[bool, typer.Option("--blur-heads", help="Blur heads in the annotated video.")] = False,
+    overwrite: OverwriteOption = False,
     webhook: Annotated[
         str | None, typer.Option(metavar="URL", envvar="CROWDTALLY_WEBHOOK", help="POST each event here, as JSON.")
     ] = None,
@@ -110,8 +109,7 @@ def run_monitor(
     from crowdtally.scenes.scene import load_scene
     from crowdtally.video.cameras import collect_cameras
     from crowdtally.video.monitor import Monitor
-    from crowdtally.video.outputs import MonitorOutputs, derive_video_paths, validate_output_paths
-    from crowdtally.video.sources import is_file
+    from crowdtally.video.outputs import MonitorOutputs
 
     if not sources and not cameras_path:
         raise UsageError("name a SOURCE (a video file, a URL or a webcam number) or --cameras FILE")
@@ -123,27 +121,25 @@ def run_monitor(
         | {"freeze_timeout_seconds": freeze_timeout, "certificate": certificate}
         | ({"scene": load_scene(scene_path)} if scene_path else {}),
     )
-    video_paths = derive_video_paths(video_path, cameras) if video_path else {}
-    output_paths = [("--csv", csv_path), ("--plot", plot_path), *(("--output-video", p) for p in video_paths.values())]
-    input_paths = [scene_path, cameras_path, *(sources or ()), *(item.source.get_secret_value() for item in cameras)]
-    validate_output_paths(
-        [(option, path) for option, path in output_paths if path],
-        [Path(path) for path in input_paths if path and is_file(str(path))],
-    )
+    counter = CrowdCounter(model, device=device, scale=scale)
+    input_paths = [resolve_model_path(model), scene_path, cameras_path, *(sources or ())]
+    input_paths += [path for camera in cameras for path in (camera.source.get_secret_value(), camera.certificate)]
+    guard = OutputGuard(filter(None, input_paths), overwrite=overwrite)
     with MonitorOutputs(cameras, as_json=as_json) as outputs:
         outputs.add_network_writers(webhook, metrics_host, metrics_port)
-        outputs.add_file_writers(csv_path, video_paths, blur_heads=blur_heads)
-        counter = CrowdCounter(model, device=device, scale=scale)
+        outputs.add_file_writers(guard, csv_path, plot_path, video_path, blur_heads=blur_heads)
         monitor = Monitor(cameras, counter, outputs.write_record, outputs.write_error, duration_seconds=duration)
         with handle_stop_signals(monitor.stop_event.set), monitor:
-            wait_for_cameras(monitor, outputs, plot_path)
+            wait_for_cameras(monitor, outputs)
             is_interrupted = monitor.stop_event.is_set()
+        if is_interrupted:
+            outputs.shorten_shutdown()
         for summary in outputs.copy_summaries():
             if summary.rows or summary.camera.name not in monitor.errors:
                 print(*summary.format_lines(), sep="\n", file=sys.stderr)
-        update_plot(monitor, outputs, plot_path)
+        update_plot(monitor, outputs, is_final=True)
         monitor.wait_until_finished(0)  # raises a writer's exception
-    if monitor.errors:
+    if monitor.errors or outputs.has_failed:
         raise typer.Exit(1)
     if is_interrupted and all(runner.recording_seconds for runner in monitor.runners):
         raise typer.Exit(INTERRUPTED_EXIT_STATUS)

@@ -13,6 +13,9 @@ ScaleOption = Annotated[
 ClassesOption = Annotated[
     list[str] | None, typer.Option("--class", help="Label class to count, where there are several. Repeatable.")
 ]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an existing output file, unless it is an input.")
+]
 OverridesOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a config key. Repeatable.")
 ]

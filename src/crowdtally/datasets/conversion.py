@@ -1,4 +1,4 @@
-"""Writes annotations in a labelling tool's format, without replacing a file that exists."""
+"""Writes annotations in a labelling tool's format."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from crowdtally.datasets.dataset import Dataset
 from crowdtally.datasets.file_index import detect_split, normalize_name
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.errors import DatasetError, UsageError
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, write_atomically
 from crowdtally.inference.decoding import read_image_size
 
 FILE_NAMES = {
@@ -51,11 +51,6 @@ def resolve_output_path(output_path: Path, output_format: OutputFormat) -> Path:
     if output_path.suffix.lower() not in (suffix, ".zip"):
         raise UsageError(f"{output_path}: for {output_format}, --output must be a directory or end in {suffix} or .zip")
     return output_path
-
-
-def check_absent(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise UsageError(f"{path}: already exists, and labels are never overwritten; choose another --output")
 
 
 def find_image_root(image_paths: Sequence[Path]) -> Path:
@@ -129,6 +124,7 @@ def write_labels(
     *,
     copy_images: bool = False,
     image_root: Path | None = None,
+    guard: OutputGuard | None = None,
 ) -> WrittenLabels:
     """Write `annotations`. Images that exist only in an archive or in a label file are always copied.
 
@@ -161,8 +157,9 @@ def write_labels(
             image_directory = get_relative_path(image_root.parent, path.parent)
         texts[path] = FORMATTERS[output_format](images, image_directory)
     copy_paths = {image_root / name: source for name, source in copies.items()} if image_root else {}
+    guard = guard or OutputGuard()
     for target_path in (*texts, *copy_paths):
-        check_absent(target_path)
+        guard.check_path(target_path)  # with no signature: users correct the labels that an earlier run wrote
     for target_path, source_path in copy_paths.items():
         with write_atomically(target_path) as temporary_path:
             shutil.copyfile(source_path, temporary_path)

@@ -45,6 +45,13 @@ class Dataset:
         """The labelled splits: some of `train`, `val` and `test`, or `all` for a dataset without splits."""
         return tuple(name for name in SPLIT_ORDER if name in self.split_readers)
 
+    @property
+    def input_paths(self) -> list[Path]:
+        """What no output may replace: the label file or the directory, and the images."""
+        split_names = self.split_names if self.path.is_file() else ()  # a label file may name images anywhere
+        annotations = (item for name in split_names for item in self.read_labels(name).annotations)
+        return [self.path, *self.image_paths, *(item.image_path for item in annotations if item.image_path)]
+
     def read_labels(self, split_name: str) -> SplitLabels:
         """Return the annotations of every class, those whose image is missing included, and the unreadable files."""
         if split_name not in self.split_readers:

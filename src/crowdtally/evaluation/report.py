@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from crowdtally.batch.rows import escape_cell
-from crowdtally.errors import UsageError
 from crowdtally.evaluation.evaluate import Evaluation
 from crowdtally.files import write_atomically
+
+ROWS_SIGNATURE = r"\Adataset,image_path,true_count,"
 
 # Heading, key of Evaluation.metrics, format.
 SCORE_COLUMNS = (
@@ -40,16 +41,6 @@ def format_evaluation(evaluation: Evaluation, title: str, worst_count: int) -> s
             for row in evaluation.select_worst(worst_count)
         ]
     return "\n".join(lines)
-
-
-def check_rows_path(path: Path) -> None:
-    """Refuse to replace a file, such as a label file, that `write_rows` did not write."""
-    if path.is_dir():
-        raise UsageError(f"{path}: is a directory; give the path of a CSV file")
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if not file.readline(100).startswith(b"dataset,image_path,true_count,"):
-                raise UsageError(f"{path}: exists and is not a table of scores, so it is not overwritten")
 
 
 def write_rows(evaluations: Sequence[Evaluation], path: Path) -> None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from crowdtally.errors import UsageError
+from crowdtally.files import OutputGuard
 
 SHIPPED_DIRECTORY = Path(__file__).parent / "shipped"
 SHIPPED_MODEL_NAMES = ("fast", "accurate")
@@ -15,3 +16,10 @@ def resolve_model_path(name_or_path: str | Path) -> Path:
     if not path.is_file():
         raise UsageError(f"{path}: no such model file; expected {', '.join(SHIPPED_MODEL_NAMES)} or an .onnx file")
     return path
+
+
+def check_model_output(path: Path, guard: OutputGuard) -> None:
+    """Refuse, before any training, a path that a model must not be written to."""
+    if path.resolve().parent == SHIPPED_DIRECTORY.resolve():
+        raise UsageError(f"{path}: it is in the directory of the shipped models; choose another path")
+    guard.check_path(path)  # with no signature: an earlier model took minutes to make, and may be in use

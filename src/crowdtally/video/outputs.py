@@ -3,19 +3,26 @@
 import copy
 import json
 import re
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from crowdtally.errors import CrowdtallyError, UsageError
+from crowdtally.files import OutputGuard, build_tag
 from crowdtally.video.cameras import Camera
+from crowdtally.video.messages import OutputFailures, print_message, print_warning
 from crowdtally.video.records import Record, describe_event, format_timestamp
 from crowdtally.video.series_csv import SeriesCsvWriter
+from crowdtally.video.sources import is_file
 from crowdtally.video.summary import CameraSummary
+from crowdtally.visualization.formatting import format_count
 
+if TYPE_CHECKING:
+    from crowdtally.video.webhook import Webhook
+
+PLOT_TAG = build_tag("series-plot")
+INTERRUPTED_CLOSE_TIMEOUT_SECONDS = 5.0
 OUTPUT_SUFFIXES = {"--plot": (".png", ".svg", ".pdf", ".jpg"), "--output-video": (".mp4", ".mkv", ".mov")}
 
 
@@ -24,32 +31,22 @@ class RecordWriter(Protocol):
     def close(self) -> None: ...
 
 
-def print_warning(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+class Output(NamedTuple):
+    name: str
+    writer: RecordWriter
+    camera_name: str | None  # None: all cameras
 
 
-def validate_output_paths(output_paths: Sequence[tuple[str, Path]], input_paths: Sequence[Path]) -> None:
-    """Refuse, before a run of hours, an output that cannot be written or would replace an input or another output."""
-    used_paths = {path.resolve() for path in input_paths}
-    for option, path in output_paths:
-        if option in OUTPUT_SUFFIXES and path.suffix.lower() not in OUTPUT_SUFFIXES[option]:
-            raise UsageError(f"{option} {path}: the suffix must be one of {', '.join(OUTPUT_SUFFIXES[option])}")
-        if path.resolve() in used_paths or path.is_dir():
-            raise UsageError(f"{option} {path}: it is an input, another output or a directory")
-        used_paths.add(path.resolve())
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if option != "--csv" or not path.exists():
-                tempfile.TemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            raise UsageError(f"{option} {path}: {error.strerror}") from error
+def check_suffix(option: str, path: Path) -> None:
+    if path.suffix.lower() not in OUTPUT_SUFFIXES[option]:
+        raise UsageError(f"{option} {path}: the suffix must be one of {', '.join(OUTPUT_SUFFIXES[option])}")
 
 
-def derive_video_paths(path: Path, cameras: Sequence[Camera]) -> dict[str, Path]:
+def derive_video_paths(path: Path, cameras: Sequence[Camera]) -> list[Path]:
     """With several cameras, `out.mp4` becomes `out-NAME.mp4`."""
     if len(cameras) == 1:
-        return {cameras[0].name: path}
-    return {camera.name: path.with_stem(f"{path.stem}-" + re.sub(r"[^\w.-]", "_", camera.name)) for camera in cameras}
+        return [path]
+    return [path.with_stem(f"{path.stem}-" + re.sub(r"[^\w.-]", "_", camera.name)) for camera in cameras]
 
 
 def format_record(record: Record, *, include_camera: bool) -> str:
@@ -59,7 +56,7 @@ def format_record(record: Record, *, include_camera: bool) -> str:
     if record.measurement:
         result = record.measurement.result
         low, high = result.prediction_interval
-        text = f"{result.count:,.0f} {result.card.subject} ({low:,.0f} to {high:,.0f})"
+        text = f"{format_count(result.count, result.card.subject)} ({low:,.0f} to {high:,.0f})"
         for name, zone in record.measurement.zones.items():
             text += f" | {name}: {zone.count:,.0f}"
             text += "" if zone.people_per_m2 is None else f", {zone.people_per_m2:.2f}/m2"
@@ -75,51 +72,91 @@ class MonitorOutputs(ExitStack):
         super().__init__()
         self.cameras, self.as_json = cameras, as_json
         self.summaries = {camera.name: CameraSummary(camera) for camera in cameras}
-        self.writers: list[tuple[RecordWriter, str | None]] = []  # each with its camera's name, or None for all
+        self.outputs: list[Output] = []
+        self.failures = OutputFailures(is_live=not all(is_file(item.source.get_secret_value()) for item in cameras))
         self.failure_handlers: list[Callable[[Camera], None]] = []
         self.printed_warnings: set[str] = set()
+        self.webhook: Webhook | None = None
+        self.plot_path: Path | None = None
+        self.has_failed = False
 
-    def add_writer(self, writer: RecordWriter, camera_name: str | None = None) -> None:
-        self.writers.append((writer, camera_name))
-        self.callback(writer.close)
+    def close_output(self, output: Output) -> None:
+        """One output's failure is reported, and the others are still completed."""
+        try:
+            with self.failures.handle_failure(output.name, is_final=True):
+                output.writer.close()
+        except CrowdtallyError as error:
+            self.has_failed = True
+            print_message(f"error: {error}")
+
+    def add_writer(self, name: str | Path, writer: RecordWriter, camera_name: str | None = None) -> None:
+        self.outputs.append(Output(str(name), writer, camera_name))
+        self.callback(self.close_output, self.outputs[-1])
 
     def add_network_writers(self, webhook_url: str | None, metrics_host: str, metrics_port: int | None) -> None:
-        webhook = None
         if webhook_url:
             from crowdtally.video.webhook import Webhook
 
-            self.add_writer(webhook := Webhook(webhook_url, print_warning))
+            self.webhook = Webhook(webhook_url, print_warning)
+            self.add_writer("webhook", self.webhook)
         if metrics_port is not None:
             from crowdtally.video.metrics import MetricsServer
 
-            self.add_writer(metrics := MetricsServer(self.cameras, metrics_host, metrics_port, webhook))
+            self.add_writer("metrics", metrics := MetricsServer(self.cameras, metrics_host, metrics_port, self.webhook))
             self.failure_handlers.append(metrics.record_failure)
-            print(f"metrics: http://{metrics_host}:{metrics.server.server_port}/metrics", file=sys.stderr)
+            print_message(f"metrics: http://{metrics_host}:{metrics.server.server_port}/metrics")
 
-    def add_file_writers(self, csv_path: Path | None, video_paths: dict[str, Path], *, blur_heads: bool) -> None:
+    def add_file_writers(
+        self,
+        guard: OutputGuard,
+        csv_path: Path | None,
+        plot_path: Path | None,
+        video_path: Path | None,
+        *,
+        blur_heads: bool,
+    ) -> None:
+        """Refuse, before a run of hours, a path that cannot or must not be written."""
         if csv_path:
-            self.add_writer(SeriesCsvWriter(csv_path, self.cameras))
-        for camera in self.cameras if video_paths else ():
+            self.add_writer(csv_path, SeriesCsvWriter(csv_path, self.cameras, guard))
+        if plot_path:
+            check_suffix("--plot", plot_path)
+            self.plot_path = guard.check_path(plot_path, PLOT_TAG)
+        if video_path:
             from crowdtally.video.annotation import AnnotatedVideoWriter
 
-            path, interval = video_paths[camera.name], camera.sample_interval_seconds
-            self.add_writer(AnnotatedVideoWriter(path, interval, blur_heads=blur_heads), camera.name)
+            check_suffix("--output-video", video_path)
+            for camera, path in zip(self.cameras, derive_video_paths(video_path, self.cameras), strict=True):
+                self.add_writer(path, AnnotatedVideoWriter(path, camera, guard, blur_heads=blur_heads), camera.name)
+
+    def shorten_shutdown(self) -> None:
+        """After a stop signal, do not wait long for a webhook that is down."""
+        if self.webhook:
+            self.webhook.close_timeout_seconds = INTERRUPTED_CLOSE_TIMEOUT_SECONDS
+
+    def write_plot(self, summaries: Sequence[CameraSummary], *, is_final: bool) -> None:
+        if self.plot_path and any(summary.rows for summary in summaries):
+            from crowdtally.visualization.series_plot import write_series_plot
+
+            with self.failures.handle_failure(str(self.plot_path), is_final=is_final):
+                write_series_plot(summaries, self.plot_path)
 
     def write_record(self, record: Record) -> None:
         include_camera = len(self.cameras) > 1
         line = json.dumps(record.to_dict()) if self.as_json else format_record(record, include_camera=include_camera)
-        print(line, flush=True)
+        with self.failures.handle_failure("stdout"):
+            print(line, flush=True)
         for warning in record.measurement.result.warnings if record.measurement else ():
             if (message := f"{record.camera_name}: {warning}") not in self.printed_warnings:
                 self.printed_warnings.add(message)
                 print_warning(message)
         self.summaries[record.camera_name].write_record(record)
-        for writer, camera_name in self.writers:
+        for name, writer, camera_name in self.outputs:
             if camera_name in (None, record.camera_name):
-                writer.write_record(record)
+                with self.failures.handle_failure(name):
+                    writer.write_record(record)
 
     def write_error(self, camera: Camera, error: CrowdtallyError) -> None:
-        print(f"error: {error}", file=sys.stderr)
+        print_message(f"error: {error}")
         for handle_failure in self.failure_handlers:
             handle_failure(camera)
 

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from crowdtally.errors import ImageError
-from crowdtally.files import write_atomically
 from crowdtally.inference.decoding import load_image, read_image_size
+from crowdtally.visualization.figures import save_figure
 
 TRUE_COLOR, PREDICTED_COLOR = "#00e5ff", "#ff6d00"
 PANEL_AREA = 18  # square inches
@@ -26,12 +26,7 @@ class Panel(NamedTuple):
     predicted_points: NDArray[Any] | None = None
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    with write_atomically(path) as temporary_path:
-        figure.savefig(temporary_path, dpi=130)
-
-
-def plot_histogram(counts_by_split: dict[str, list[int]], title: str, path: Path) -> None:
+def plot_histogram(counts_by_split: dict[str, list[int]], title: str, path: Path, tag: str) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     upper_bound = max((count for counts in counts_by_split.values() for count in counts), default=0) + 1
@@ -42,10 +37,10 @@ def plot_histogram(counts_by_split: dict[str, list[int]], title: str, path: Path
     axes.set_title(title, parse_math=False)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
-    save_figure(figure, path)
+    save_figure(figure, path, tag, dpi=130)
 
 
-def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path) -> None:
+def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path, tag: str) -> None:
     """Draw labels as rings and predictions as dots. An unreadable image leaves its panel empty."""
     column_count = math.ceil(math.sqrt(len(panels)))
     row_count = math.ceil(len(panels) / column_count)
@@ -71,4 +66,4 @@ def plot_contact_sheet(panels: Sequence[Panel], title: str, path: Path) -> None:
             axes.scatter(x, y, s=area / 2, color=PREDICTED_COLOR, linewidths=0)
     panel_width = math.sqrt(PANEL_AREA * np.clip(np.median(aspect_ratios or [1]), 0.5, 2))
     figure.set_size_inches(panel_width * column_count, (PANEL_AREA / panel_width + 0.3) * row_count + 0.4)
-    save_figure(figure, path)
+    save_figure(figure, path, tag, dpi=130)

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from crowdtally.files import write_atomically
+from crowdtally.visualization.figures import save_figure
 
 PANEL_INCHES = 4.0
 DENSITY_LIMIT_PERCENTILE = 99.8
@@ -37,12 +37,7 @@ def create_grid(column_counts: list[int], aspect_ratio: float) -> tuple[Figure, 
     return figure, grid
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    with write_atomically(path) as temporary_path:
-        figure.savefig(temporary_path, dpi=110)
-
-
-def plot_embeddings(rows: Sequence[Sequence[ScatterPanel]], path: Path) -> None:
+def plot_embeddings(rows: Sequence[Sequence[ScatterPanel]], path: Path, tag: str) -> None:
     """Draw a row of scatter plots per model. A label has the same colour in every panel."""
     labels = list(dict.fromkeys(label for row in rows for panel in row for label in panel.labels))
     palette = matplotlib.colormaps["tab10" if len(labels) <= 10 else "tab20"]
@@ -58,10 +53,10 @@ def plot_embeddings(rows: Sequence[Sequence[ScatterPanel]], path: Path) -> None:
                 axes.set_axis_on()
                 axes.set(title=panel.title, xticks=[], yticks=[])
                 axes.legend(handles.values(), handles, loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False)
-        save_figure(figure, path)
+        save_figure(figure, path, tag)
 
 
-def plot_maps(rows: Sequence[Sequence[MapPanel]], path: Path) -> None:
+def plot_maps(rows: Sequence[Sequence[MapPanel]], path: Path, tag: str) -> None:
     """Draw a row of panels per image. The density maps of a row share one colour scale."""
     with matplotlib.rc_context(LITERAL_TEXT):
         figure, grid = create_grid([len(row) for row in rows], 0.85)
@@ -72,4 +67,4 @@ def plot_maps(rows: Sequence[Sequence[MapPanel]], path: Path) -> None:
                 colormap, maximum = ("magma", limit) if panel.kind == "density" else ("gray", 1)
                 axes.imshow(panel.values, cmap=colormap, vmin=0, vmax=maximum)
                 axes.set_title(panel.title, fontsize="medium")
-        save_figure(figure, path)
+        save_figure(figure, path, tag)

@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from crowdtally.evaluation.evaluate import Evaluation
-from crowdtally.visualization.dataset_plots import save_figure
+from crowdtally.visualization.figures import save_figure
 
 LOG_SCALE_RATIO = 8  # of the largest count to the median
 
 
-def plot_counts(evaluation: Evaluation, title: str, path: Path) -> None:
+def plot_counts(evaluation: Evaluation, title: str, path: Path, tag: str) -> None:
     """Plot each image's count and its prediction interval against its true count."""
     figure = Figure(figsize=(6.4, 6.6), layout="constrained")
     axes = figure.subplots()
@@ -36,4 +36,4 @@ def plot_counts(evaluation: Evaluation, title: str, path: Path) -> None:
     axes.set_title(f"{title}\nMAE {metrics['mae']:.1f}, RMSE {metrics['rmse']:.1f}", parse_math=False)
     axes.grid(alpha=0.2)
     axes.legend(loc="upper left")
-    save_figure(figure, path)
+    save_figure(figure, path, tag, dpi=130)
