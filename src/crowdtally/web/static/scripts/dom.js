@@ -18,8 +18,6 @@ export function setValue(input, value) {
   if (input !== document.activeElement) input.value = value ?? "";
 }
 
-export const readNumber = (input) => (Number.isFinite(input.valueAsNumber) ? input.valueAsNumber : undefined);
-
 /** Give `container` one clone of a template per item. Rows are reused, so keyboard focus survives a render. */
 export function renderRows(container, templateId, items, renderRow) {
   while (container.children.length > items.length) container.lastElementChild.remove();

@@ -4,6 +4,7 @@ import { postForm, postJson } from "./api.js";
 import { bindAction, getElement, setMessage } from "./dom.js";
 import { formatQuantity } from "./format.js";
 import { getMeasurement, getResult, retryMeasurements } from "./measurements.js";
+import { hasRefusedText } from "./number-fields.js";
 import { hasUnsavedLabels, isPending } from "./photos.js";
 import { formatScene, isGroundComplete, isSceneEmpty } from "./scene.js";
 import { state, subscribe } from "./store.js";
@@ -54,7 +55,7 @@ async function downloadLabels() {
 
 async function downloadScene() {
   const { scene } = state;
-  if (scene.ground_plane && !isGroundComplete(scene)) {
+  if (scene.ground_plane && !isGroundComplete(scene) && !hasRefusedText(scene)) {
     throw new Error(
       "The scene was not saved: give four or more ground control points their positions, or remove them.",
     );

@@ -1,8 +1,9 @@
 // The ground control points in the sidebar.
 
-import { getElement, listenToRows, readNumber, renderNotices, renderRows, setText, setValue } from "./dom.js";
+import { getElement, listenToRows, renderNotices, renderRows, setText } from "./dom.js";
 import { formatNumber, formatQuantity } from "./format.js";
 import { getMeasurement } from "./measurements.js";
+import { readNumberField, renderNumberField } from "./number-fields.js";
 import { editScene, isGroundComplete, MIN_CONTROL_POINT_COUNT, removeControlPoint } from "./scene.js";
 import { state, subscribe } from "./store.js";
 
@@ -31,7 +32,7 @@ function renderPointRow(row, worldPoint, index) {
   setText(row.querySelector(".marker"), String(index + 1));
   row.querySelectorAll("input").forEach((input, axis) => {
     input.ariaLabel = `Point ${index + 1}, ${input.name} in metres`;
-    setValue(input, worldPoint[axis]);
+    renderNumberField(input, worldPoint[axis]);
   });
   row.querySelector("button").ariaLabel = `Remove point ${index + 1}`;
 }
@@ -41,7 +42,7 @@ function renderGroundPanel() {
   getElement("ground-panel").hidden = !plane;
   if (!plane) return;
   renderRows(list, "ground-template", plane.world_points_m, renderPointRow);
-  setValue(heightInput, plane.camera_height_m);
+  renderNumberField(heightInput, plane.camera_height_m);
   setText(getElement("ground-status"), describeCalibration(state.scene));
   renderNotices(getElement("ground-warnings"), listCalibrationWarnings(state.selectedPhoto));
 }
@@ -49,12 +50,12 @@ function renderGroundPanel() {
 export function initializeGroundPanel() {
   listenToRows(list, "change", "input", (index, input) =>
     editScene(
-      ({ ground_plane: plane }) => (plane.world_points_m[index][input.name === "x" ? 0 : 1] = readNumber(input)),
+      ({ ground_plane: plane }) => (plane.world_points_m[index][input.name === "x" ? 0 : 1] = readNumberField(input)),
     ),
   );
   listenToRows(list, "click", "[data-action=remove]", removeControlPoint);
   heightInput.addEventListener("change", () =>
-    editScene(({ ground_plane: plane }) => (plane.camera_height_m = readNumber(heightInput))),
+    editScene(({ ground_plane: plane }) => (plane.camera_height_m = readNumberField(heightInput))),
   );
   subscribe(renderGroundPanel);
 }

@@ -2,6 +2,7 @@
 
 import { postForm, postJson } from "./api.js";
 import { applyEdit } from "./history.js";
+import { hasRefusedText } from "./number-fields.js";
 import { EMPTY_SCENE, state, updateState } from "./store.js";
 
 export const MIN_CONTROL_POINT_COUNT = 4;
@@ -70,6 +71,7 @@ const filesByScene = new WeakMap();
 /** Return the scene as a TOML file, without an incomplete ground plane, or null if the scene is empty. */
 export async function formatScene(scene) {
   if (isSceneEmpty(scene)) return null;
+  if (hasRefusedText(scene)) throw new Error("The scene is not applied until the marked number is corrected.");
   if (!filesByScene.has(scene)) {
     const tables = isGroundComplete(scene) ? scene : { ...scene, ground_plane: undefined };
     filesByScene.set(scene, new File([await (await postJson("page/scene-file", tables)).blob()], "scene"));

@@ -1,18 +1,10 @@
 // The zones and ignored areas in the sidebar, with each zone's figures.
 
-import {
-  getElement,
-  listenToRows,
-  readNumber,
-  renderNotices,
-  renderRows,
-  setMessage,
-  setText,
-  setValue,
-} from "./dom.js";
+import { getElement, listenToRows, renderNotices, renderRows, setMessage, setText, setValue } from "./dom.js";
 import { formatInterval, formatNumber } from "./format.js";
 import { applyEdit } from "./history.js";
 import { getMeasurement, isStale } from "./measurements.js";
+import { readNumberField, renderNumberField } from "./number-fields.js";
 import { editScene, findDensityAlert, isSceneEmpty, setDensityAlert } from "./scene.js";
 import { EMPTY_SCENE, state, subscribe } from "./store.js";
 
@@ -30,8 +22,8 @@ function renderZoneRow(row, zone, figures) {
   for (const element of row.querySelectorAll("[data-figure]")) setText(element, texts[element.dataset.figure]);
   const [nameInput, areaInput, alertInput] = row.querySelectorAll("input");
   setValue(nameInput, zone.name);
-  setValue(areaInput, zone.area_m2);
-  setValue(alertInput, findDensityAlert(zone)?.people_per_m2);
+  renderNumberField(areaInput, zone.area_m2);
+  renderNumberField(alertInput, findDensityAlert(zone)?.people_per_m2);
   areaInput.placeholder = figures.area_m2 ? formatNumber(figures.area_m2, 1) : "";
   row.querySelector("button").ariaLabel = `Remove ${zone.name}`;
   renderNotices(row.querySelector(".notices"), figures.warnings ?? []);
@@ -60,8 +52,8 @@ function renderZonePanel() {
 function changeZone(index, input) {
   editScene(({ zones }) => {
     if (input.name === "name") zones[index].name = input.value.trim();
-    else if (input.name === "area_m2") zones[index].area_m2 = readNumber(input);
-    else setDensityAlert(zones[index], readNumber(input));
+    else if (input.name === "area_m2") zones[index].area_m2 = readNumberField(input);
+    else setDensityAlert(zones[index], readNumberField(input));
   });
 }
 
