@@ -35,7 +35,11 @@ def test_checkpoint_is_restored_whole_and_resumes(tmp_path, monkeypatch):
     def save_restored_state(trainer, source, start_time, identity, validate):
         trainer.write_checkpoint(identity)
         assert trainer.schedule.step == 2
-        torch.testing.assert_close(*(load_file(path / CHECKPOINT_NAME) for path in (tmp_path, V1)), rtol=0, atol=0)
+        expected = load_file(V1 / CHECKPOINT_NAME)
+        for key in [key for key in expected if key.endswith(".momentum")]:  # format 2 has timm's names for Muon
+            expected[f"{key}_buffer"] = expected.pop(key)
+            del expected[key.replace("momentum", "step")]
+        torch.testing.assert_close(load_file(tmp_path / CHECKPOINT_NAME), expected, rtol=0, atol=0)
         run_loop(trainer, source, start_time, identity, validate)
 
     monkeypatch.setattr(Trainer, "run", save_restored_state)

@@ -14,7 +14,7 @@ from crowdtally.errors import ModelError
 from crowdtally.files import write_atomically
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 METADATA_KEY = "crowdtally.checkpoint"
 OPTIMIZER_PREFIX = "optimizer."
 
@@ -24,6 +24,7 @@ def save_checkpoint(path: Path, modules: nn.Module, optimizer: Optimizer, metada
         f"{OPTIMIZER_PREFIX}{index}.{name}": tensor
         for index, state in optimizer.state_dict()["state"].items()
         for name, tensor in state.items()
+        if isinstance(tensor, Tensor)  # Muon derives its `use_muon` flag again from the parameter's group
     }
     with write_atomically(path) as temporary_path:
         save_file(
@@ -54,5 +55,9 @@ def restore_checkpoint(path: Path, modules: nn.Module, optimizer: Optimizer) -> 
         tensor, parameter = tensors.pop(key), parameters[int(index)]
         # The fused optimiser pairs elements by memory offset, so a moment needs its parameter's strides.
         states[int(index)][name] = parameter.detach().clone().copy_(tensor) if name != "step" else tensor
+    for state in states.values():
+        if "momentum" in state:  # Muon's state in format 1
+            state["momentum_buffer"] = state.pop("momentum")
+            del state["step"]
     modules.load_state_dict(tensors)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": states})

@@ -4,18 +4,39 @@ import copy
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from unittest.mock import patch
 
 import torch
+from timm.optim import muon
 from torch import nn
 
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.config import TrainConfig
-from crowdtally.training.muon import Muon, is_hidden_matrix
 from crowdtally.training.objective import Student
 
-OPTIMIZERS: dict[str, type[torch.optim.Adam]] = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
+MIN_MUON_CHANNELS = 8  # the stem, depthwise convolutions and readouts have fewer, and take AdamW steps
+
+
+class Muon(muon.Muon):
+    """timm's Muon, in float32 on a CPU: without bfloat16 instructions, its orthogonalisation is many times slower."""
+
+    def step(self, closure: Any = None) -> Any:
+        dtype = torch.float32 if self.param_groups[0]["params"][0].is_cpu else torch.bfloat16
+        # The optimiser has no argument for the dtype.
+        with patch.object(muon, "zeropower_via_newtonschulz", partial(muon.zeropower_via_newtonschulz, dtype=dtype)):
+            return super().step(closure)
+
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, fused=True),
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    "muon": partial(Muon, ns_coefficients="original", betas=(0.9, 0.999), eps=1e-8),
+}
 
 
 def get_rate_factor(name: str, network: CrowdNetwork, config: TrainConfig) -> float:
@@ -35,13 +56,16 @@ def build_optimizer(student: Student, config: TrainConfig) -> torch.optim.Optimi
         if parameter.requires_grad:
             is_decayed = config.optimizer == "adam" or parameter.ndim > 1
             rate_factor = get_rate_factor(name, student.network, config)
-            uses_muon = config.optimizer == "muon" and is_hidden_matrix(parameter)
+            uses_muon = (
+                config.optimizer == "muon" and parameter.ndim > 1 and min(parameter.shape[:2]) >= MIN_MUON_CHANNELS
+            )
             groups[rate_factor, config.weight_decay * is_decayed, uses_muon].append(parameter)
     parameter_groups = [
-        {"params": parameters, "rate_factor": rate_factor, "weight_decay": weight_decay, "uses_muon": uses_muon}
+        {"params": parameters, "rate_factor": rate_factor, "weight_decay": weight_decay}
+        | {"use_muon": uses_muon, "nesterov": uses_muon}  # in an AdamW group, `nesterov` would select NAdamW
         for (rate_factor, weight_decay, uses_muon), parameters in groups.items()
     ]
-    return OPTIMIZERS[config.optimizer](parameter_groups, fused=True)
+    return OPTIMIZERS[config.optimizer](parameter_groups)
 
 
 def compute_learning_rate(progress: float, config: TrainConfig) -> float:

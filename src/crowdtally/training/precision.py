@@ -9,7 +9,7 @@ from torch import Tensor, nn
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def convolve_in_float32(conv: nn.Conv2d, features: Tensor) -> Tensor:
