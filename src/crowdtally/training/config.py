@@ -1,5 +1,6 @@
 """The typed tables of a training config. docs/training.md lists the keys."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,11 +19,20 @@ from crowdtally.networks.config import NetworkConfig
 from crowdtally.settings import Settings
 from crowdtally.training.domain_config import DomainConfig
 
+DENSITY_LOSS_NAMES = ("poisson", "mse", "bayesian", "dm_count")
+
 
 def check_ascending(scales: tuple[float, float, float]) -> tuple[float, float, float]:
     if list(scales) != sorted(scales):
         raise ValueError("expected [minimum, mode, maximum] in ascending order")
     return scales
+
+
+def check_density_loss(name: str) -> str:
+    """Check the syntax alone: a model card stores a config, so validation must import nothing."""
+    if name not in DENSITY_LOSS_NAMES and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+        raise ValueError(f"expected {', '.join(DENSITY_LOSS_NAMES)}, or an import path such as my_losses:compute_loss")
+    return name
 
 
 def expand_crop_size(size: Any) -> Any:
@@ -64,7 +74,7 @@ class AugmentationConfig(Settings):
 
 
 class LossConfig(Settings):
-    density: Literal["poisson", "mse", "bayesian", "dm_count"] = "poisson"
+    density: Annotated[str, AfterValidator(check_density_loss)] = "poisson"
     density_target: Literal["bilinear", "gaussian"] = "bilinear"
     density_weight: PositiveFloat = 1.0
     heatmap: Literal["bce", "mse"] = "bce"

@@ -1,10 +1,14 @@
 """Losses between a network's maps and target maps. Each returns one value per crop, (B,)."""
 
+import pkgutil
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from crowdtally.training.config import LossConfig
+from crowdtally.errors import UsageError
+from crowdtally.training.config import DENSITY_LOSS_NAMES, LossConfig
 from crowdtally.training.point_losses import compute_bayesian_loss, compute_dm_count_loss
 from crowdtally.training.targets import Targets
 
@@ -31,17 +35,42 @@ def compute_squared_loss(prediction: Tensor, target: Tensor) -> Tensor:
     return sum_per_crop((prediction - target) ** 2) / 2  # MDKNet eq. 2; HyGnn eq. 11
 
 
+def import_custom_loss(name: str) -> Callable[[Tensor, Tensor, list[Tensor], int], Tensor] | None:
+    """Return the function whose import path is `name`, or None for a built-in loss. Never pass a model card's value."""
+    if name in DENSITY_LOSS_NAMES:
+        return None
+    try:
+        function = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(
+            f"loss.density: cannot import {name} from the installed packages or PYTHONPATH: {error}"
+        ) from error
+    if not callable(function):
+        raise UsageError(f"loss.density: {name} is not callable")
+    return function  # type: ignore[no-any-return]
+
+
+def compute_density_loss(
+    density: Tensor, target: Tensor, points: list[Tensor] | None, name: str, stride: int
+) -> Tensor:
+    """Without `points`, a loss that takes them is replaced by the Poisson loss."""
+    if name == "mse":
+        return compute_squared_loss(density, target)
+    if name == "poisson" or points is None:
+        return compute_poisson_loss(density, target, stride)
+    if (custom_loss := import_custom_loss(name)) is None:
+        return POINT_LOSSES[name](density, points, stride).expand(len(density))
+    loss = custom_loss(density, target, points, stride)
+    if not isinstance(loss, Tensor) or loss.shape not in ((), (len(density),)):
+        raise UsageError(f"loss.density: {name} must return a tensor of shape () or ({len(density)},)")
+    return loss.expand(len(density))
+
+
 def compute_map_losses(
     maps: dict[str, Tensor], targets: Targets, points: list[Tensor] | None, config: LossConfig, stride: int
 ) -> dict[str, Tensor]:
-    """Return the weighted loss of each map. Without `points`, a point loss is replaced by the Poisson loss."""
-    density = maps["density"]
-    if config.density in POINT_LOSSES and points is not None:
-        density_loss = POINT_LOSSES[config.density](density, points, stride).expand(len(density))
-    elif config.density == "mse":
-        density_loss = compute_squared_loss(density, targets.density)
-    else:
-        density_loss = compute_poisson_loss(density, targets.density, stride)
+    """Return the weighted loss of each map. `points` is None where `targets` are a teacher's maps."""
+    density_loss = compute_density_loss(maps["density"], targets.density, points, config.density, stride)
     losses = {"density": config.density_weight * density_loss}
     if "heatmap" in maps and targets.heatmap is not None:
         losses["heatmap"] = config.heatmap_weight * (

@@ -30,6 +30,7 @@ from crowdtally.training.domain_labels import DomainSupervisor, assign_classes
 from crowdtally.training.export import export_model
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.loop import Trainer
+from crowdtally.training.losses import import_custom_loss
 from crowdtally.training.optimization import Schedule
 from crowdtally.training.provenance import build_card, describe_hardware
 
@@ -122,6 +123,7 @@ def train_model(
     `training_sets` replaces the config's datasets, as for a cross-validation fold.
     """
     start_time = time.monotonic()
+    import_custom_loss(config.loss.density)  # an invalid import path fails before the data is read
     training_sets = training_sets or load_training_sets(config)
     identity, checkpoint_path = describe_run(config, training_sets), output_directory / CHECKPOINT_NAME
     schedule = create_schedule(config, sum(len(entry.train_samples) for entry in training_sets))
