@@ -128,12 +128,22 @@ class LoopbackServer:
         self.server.server_close()
 
 
+def encode_jpeg(frame, size, stream):
+    """Return a packet of `stream` with a `size` of its own."""
+    buffer = io.BytesIO()
+    frame.to_image().resize(size).save(buffer, "JPEG")
+    packet = av.Packet(buffer.getvalue())
+    packet.stream, packet.is_keyframe = stream, True
+    return packet
+
+
 class StreamServer(LoopbackServer):
     """A camera at 25 frames a second. By default each frame shows its index, so that its age can be read."""
 
     def __init__(self, stream_format="mpjpeg"):
         self.stream_format = stream_format
         self.draw_frame = draw_frame
+        self.size = SIZE  # MJPEG only
         self.frame_index = 0
         self.is_stalled = False
         self.status_code = 200
@@ -162,7 +172,7 @@ class StreamServer(LoopbackServer):
                 if not self.is_stalled:
                     self.frame_index += 1
                     frame = av.VideoFrame.from_ndarray(self.draw_frame(self.frame_index), format="rgb24")
-                    container.mux(stream.encode(frame))
+                    container.mux(stream.encode(frame) if self.size == SIZE else encode_jpeg(frame, self.size, stream))
                     handler.wfile.write(buffer.getvalue())
                     buffer.seek(0)
                     buffer.truncate()

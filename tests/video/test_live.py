@@ -12,7 +12,9 @@ from crowdtally.video import live
 from crowdtally.video.cameras import Camera
 from crowdtally.video.monitor import Monitor
 from crowdtally.video.sources import VideoError, open_container
+from crowdtally.video.summary import CameraSummary
 from tests.video.helpers import (
+    SIZE,
     FakeCounter,
     LoopbackServer,
     StreamServer,
@@ -94,6 +96,9 @@ def test_stalled_connection_is_a_loss(stream_format):
         server.is_stalled = False
         wait_for_status(records, "ok")
     assert list_event_types(records)[:2] == ["camera_lost", "camera_recovered"]
+    index = [record.status for record in records].index("lost")
+    loss, recovery = records[index : index + 2]
+    assert recovery.events[0]["gap_seconds"] >= recovery.timestamp - loss.timestamp + 0.9  # includes the timeout
 
 
 @pytest.mark.parametrize(("status", "value"), [("frozen", 500), ("blank", None)])
@@ -111,6 +116,32 @@ def test_dead_picture_is_a_gap(status, value, stream_format):
         wait_for_status(records, "ok")
     assert list_event_types(records) == ["alert_raised", f"camera_{status}", "camera_recovered"]
     assert all(("count" in record.to_dict()) == (record.status == "ok") for record in records)
+
+
+def test_recovery_time_includes_an_outage_before_the_first_frame():
+    records = []
+    with StreamServer() as server:
+        server.status_code = 503
+        with create_monitor(server.url, records):
+            wait_until(lambda: len(server.requests) >= 4)
+            outage_seconds = time.monotonic() - server.requests[0][0]
+            server.status_code = 200
+            wait_for_status(records, "ok")
+    assert records[1].timestamp == 0 and records[1].events[0]["gap_seconds"] >= outage_seconds - 0.001
+    summary = CameraSummary(Camera(name="north", source="a.mp4"))
+    for record in records[:2]:
+        summary.write_record(record)
+    assert f"gaps: 1 ({records[1].events[0]['gap_seconds']:.1f} s)" in summary.format_lines()[0]
+
+
+def test_stream_that_changes_shape_is_a_gap():
+    records, scene = [], build_scene({"image_size": SIZE, "alert": {"count": 1, "duration_seconds": 0}})
+    with StreamServer() as server, create_monitor(server.url, records, scene=scene):
+        wait_for_status(records, "ok")
+        for size, status in (((160, 160), "reshaped"), (SIZE, "ok")):
+            server.size = size
+            wait_for_status(records, status)
+    assert list_event_types(records) == ["alert_raised", "camera_reshaped", "camera_recovered"]
 
 
 def test_reconnection_backs_off_and_reports_one_loss():

@@ -74,3 +74,5 @@ def test_picture_that_freezes_does_not_clear_an_alert():
         for index, image in enumerate(images)
     ]
     assert [event["type"] for record in records for event in record.events] == ["alert_raised", "camera_frozen"]
+    recovery = tracker.record_frame(SampledFrame(15, images[0]), FakeCounter().count_image(images[0]))
+    assert recovery.events == [{"type": "camera_recovered", "gap_seconds": 11}]  # from the first repeated frame

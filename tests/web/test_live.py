@@ -2,12 +2,15 @@
 
 import io
 from contextlib import contextmanager
+from pathlib import Path
+from typing import get_args
 
 import schemathesis
 from PIL import Image
 from playwright.sync_api import expect
 
 from crowdtally.scenes.scene import build_scene
+from crowdtally.video import records
 from crowdtally.video.cameras import Camera
 from crowdtally.web import live
 from crowdtally.web.live import LiveView
@@ -82,3 +85,10 @@ def test_page_shows_the_frame_the_curves_and_the_alert(open_page):
         expect(page.locator(".badge")).to_have_text("No signal")
         expect(page.locator("figure .value")).to_have_text(["no current figure"] * 2)
     expect(page.locator("#live-error")).to_contain_text("These figures are out of date")
+
+
+def test_page_labels_every_status():
+    statuses = get_args(live.Status.__value__)
+    assert set(get_args(records.Status.__value__)) < set(statuses)
+    script = (Path(live.__file__).parent / "static/scripts/live-view.js").read_text(encoding="utf-8")
+    assert [status for status in statuses if f'\n  {status}: "' not in script] == []

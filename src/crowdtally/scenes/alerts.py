@@ -63,11 +63,15 @@ class AlertTracker:
             for metric, threshold in alert.thresholds.items()
         ]
 
-    def update_alerts(self, timestamp: float, measurement: SceneResult) -> list[Event]:
+    def update_alerts(self, timestamp: float, measurement: SceneResult, *, can_clear: bool = True) -> list[Event]:
+        """Unless `can_clear`, the sample may raise alerts, but is a gap for those that are active."""
+        if not can_clear:
+            self.record_gap()
         return [
             event
             for state in self.states
-            if (event := state.update_value(timestamp, measurement.get_metric(state.zone_name, state.metric)))
+            if (can_clear or not state.is_active)
+            and (event := state.update_value(timestamp, measurement.get_metric(state.zone_name, state.metric)))
         ]
 
     def record_gap(self) -> None:

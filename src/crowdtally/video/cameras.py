@@ -29,6 +29,8 @@ class Camera(Settings):
     freeze_timeout_seconds: float | None = Field(default=None, ge=0)  # None: 10 if live, else off; 0: off
     startup_timeout_seconds: float | None = Field(default=None, ge=0)  # None: wait for the first frame indefinitely
     trend_window_seconds: float = Field(default=30.0, gt=0, le=3600)
+    fixed_view: bool | None = None  # False: pans and cuts are not gaps. None: True if live or with a scene
+    new_view_seconds: float = Field(default=300.0, ge=0)  # how long a changed view must last to be accepted; 0: never
 
     @property
     def display_source(self) -> str:

@@ -43,6 +43,10 @@ class FreezeDetector:
         self.is_repeat = False
         self.is_frozen = False
 
+    def get_first_repeat_timestamp(self) -> float:
+        """Return when the frames began to repeat, at most `timeout_seconds` ago. Requires `is_frozen`."""
+        return next(timestamp for timestamp, is_repeat in self.repeats if is_repeat)
+
     def add_frame(self, timestamp: float, thumbnail: NDArray[np.int16]) -> None:
         if not self.timeout_seconds:
             return

@@ -45,6 +45,7 @@ class LiveReader:
         self.newest: tuple[float, av.VideoFrame] | None = None  # decoded and not yet read, with its arrival time
         self.first_arrival_time: float | None = None
         self.last_packet_time: float | None = None  # None between connections
+        self.last_signal_time: float | None = None  # of a connection that ended since the last frame was read
         self.undecodable_since: float | None = None  # since when decoding has given no frame
         threading.Thread(target=self.receive_with_reconnection, args=(container,), name="receiver", daemon=True).start()
 
@@ -89,6 +90,7 @@ class LiveReader:
             return describe_error(error)
         finally:
             with self.decoder_lock, self.condition:
+                self.last_signal_time = self.get_last_signal_time()
                 self.connection, self.pending, self.newest = None, [], None
                 self.last_packet_time = self.undecodable_since = None
             with suppress(av.FFmpegError):
@@ -127,6 +129,11 @@ class LiveReader:
         undecodable_since, last_packet_time = self.undecodable_since, self.last_packet_time or now
         return max(now - last_packet_time, last_packet_time - (undecodable_since or last_packet_time))
 
+    def get_last_signal_time(self) -> float | None:
+        """Return the `time.monotonic()` at which decodable packets last arrived, which is the start of an outage."""
+        times = self.last_signal_time, self.undecodable_since, self.last_packet_time
+        return min((value for value in times if value is not None), default=None)
+
     def get_timestamp(self) -> float:
         return 0.0 if self.first_arrival_time is None else round(time.monotonic() - self.first_arrival_time, 3)
 
@@ -156,6 +163,7 @@ class LiveReader:
             (arrival_time, frame), self.newest = self.newest, None
             if time.monotonic() - arrival_time > self.timeout_seconds:
                 return None
+            self.last_signal_time = None
             image = self.connection[1].convert_frame(frame)
         if self.first_arrival_time is None:
             self.first_arrival_time = arrival_time

@@ -4,17 +4,19 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from crowdtally.errors import UsageError
 from crowdtally.video.cameras import Camera
-from crowdtally.video.records import Record
+from crowdtally.video.records import Record, Status
 from crowdtally.video.webhook import Webhook
 
 GAUGE_DESCRIPTIONS = {
     "camera_up": "1 if the latest sample was counted; 0 during a gap or before the first sample.",
+    "camera_status": "1 for the status of the latest sample: ok, or the kind of gap.",
     "last_count_timestamp_seconds": "Unix time of the latest count.",
     "lag_seconds": "Time from the arrival of the latest frame to its record.",
     "count": "People in the frame.",
@@ -32,6 +34,9 @@ type Sample = tuple[str, dict[str, str], float | None]
 def list_samples(camera: Camera, record: Record | None) -> Iterator[Sample]:
     """During a gap the counts are absent, so that a graph shows neither zero nor the old value."""
     yield "camera_up", {}, float(bool(record and record.measurement))
+    for status in get_args(Status.__value__):
+        is_current = record is not None and record.status == status and (status != "ok" or bool(record.measurement))
+        yield "camera_status", {"status": status}, float(is_current)
     for zone_name, alert in camera.scene.list_alerts():
         for metric, threshold in alert.thresholds.items():
             key = {"zone": zone_name, "metric": metric, "threshold": threshold}

@@ -107,7 +107,9 @@ class CameraRunner:
                 cause = f"no frame for {camera.timeout_seconds:g} s"
             last_cause = cause or last_cause
             if cause and tracker.status != "lost":
-                yield tracker.record_loss(reader.get_timestamp(), cause)
+                outage_start_time = (reader.first_arrival_time and reader.get_last_signal_time()) or start_time
+                yield tracker.record_loss(reader.get_timestamp(), cause, outage_start_time)
+                due_time = now  # the recovery is recorded at the first frame, not at the next sample
             elif reader.first_arrival_time is None and last_cause and self.has_startup_timed_out(now - start_time):
                 break
             elif now < due_time:

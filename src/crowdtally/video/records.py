@@ -9,7 +9,9 @@ from PIL import Image
 from crowdtally.scenes.alerts import Event
 from crowdtally.scenes.measurement import SceneResult
 
-type Status = Literal["ok", "lost", "frozen", "blank"]
+type Status = Literal[
+    "ok", "lost", "frozen", "blank", "blurred", "hazy", "overexposed", "obstructed", "moved", "reshaped"
+]
 
 METRIC_UNITS = {"count": "people", "people_per_m2": "people per m2", "peak_people_per_m2": "people per m2 locally"}
 

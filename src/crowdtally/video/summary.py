@@ -6,7 +6,7 @@ import numpy as np
 
 from crowdtally.scenes.schema import METRICS, Metric
 from crowdtally.video.cameras import Camera
-from crowdtally.video.records import METRIC_UNITS, Record, format_timestamp
+from crowdtally.video.records import METRIC_UNITS, Record, Status, format_timestamp
 from crowdtally.visualization.formatting import format_ground_plane
 
 MAX_SERIES_LENGTH = 2048
@@ -39,6 +39,7 @@ class CameraSummary:
     samples_per_row: int = 1
     calibration_text: str | None = None
     gaps: list[Span] = field(default_factory=list)
+    gap_statuses: dict[Status, None] = field(default_factory=dict)  # an ordered set
     alert_timestamps: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -51,9 +52,11 @@ class CameraSummary:
         is_in_gap = bool(self.gaps) and self.gaps[-1][1] == np.inf
         if record.measurement is None:
             self.gaps += [] if is_in_gap else [[record.timestamp, np.inf]]
+            self.gap_statuses[record.status] = None
             return
-        if is_in_gap:
-            self.gaps[-1][1] = record.timestamp
+        if is_in_gap:  # a lost or frozen camera is detected some time after its outage began
+            gap_seconds = next(event["gap_seconds"] for event in record.events if "gap_seconds" in event)
+            self.gaps[-1] = [record.timestamp - gap_seconds, record.timestamp]
         if calibration := record.measurement.geometry.calibration:
             self.calibration_text = format_ground_plane(calibration.to_dict())
         self.alert_timestamps += [record.timestamp for event in record.events if event["type"] == "alert_raised"]
@@ -82,6 +85,7 @@ class CameraSummary:
             f"{self.camera.name}: frames counted: {self.sample_count:,} in {format_timestamp(self.last_timestamp)}, "
             f"{gaps}, alerts raised: {len(self.alert_timestamps)}"
         ]
+        lines += [f"  gap statuses: {', '.join(self.gap_statuses)}"] if self.gap_statuses else []
         lines += [f"  {self.calibration_text}"] if self.calibration_text else []
         for (zone_name, metric), peak in self.peaks.items():
             lines.append(f"  {'' if zone_name is None else f'zone {zone_name}: '}peak {peak.describe(metric)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import fill
 
 import numpy as np
 from matplotlib import rc_context
@@ -19,7 +20,7 @@ MAX_LEGEND_ROWS = 12
 def draw_panel(axes: Axes, summary: CameraSummary, *, is_density: bool) -> None:
     _, unit_seconds, unit_name = next(unit for unit in TIME_UNITS if summary.last_timestamp >= unit[0])
     rows = np.array(summary.rows).reshape(-1, 3 + len(summary.keys))
-    gap_indices = np.searchsorted(rows[:, 0], [start for start, _ in summary.gaps])
+    gap_indices = np.searchsorted(rows[:, 0], [end for _, end in summary.gaps])
     times, low, high, *columns = np.insert(rows, gap_indices, np.nan, axis=0).T  # a line must not cross a gap
     times = times / unit_seconds
     colors = {None: "black"} | {zone.name: f"C{index}" for index, zone in enumerate(summary.camera.scene.zones)}
@@ -39,7 +40,9 @@ def draw_panel(axes: Axes, summary: CameraSummary, *, is_density: bool) -> None:
                 marks["threshold"] = axes.axhline(threshold, color=colors[zone_name], linestyle=":", linewidth=1)
     for start, end in summary.gaps:
         span = start / unit_seconds, min(end, summary.last_timestamp) / unit_seconds
-        marks["gap"] = axes.axvspan(*span, facecolor="none", edgecolor="0.6", hatch="///")
+        marks[f"gap: {fill(', '.join(summary.gap_statuses), 20)}"] = axes.axvspan(
+            *span, facecolor="none", edgecolor="0.6", hatch="///"
+        )
     if summary.alert_timestamps:
         alert_times = np.array(summary.alert_timestamps) / unit_seconds
         (marks["alert raised"],) = axes.plot(

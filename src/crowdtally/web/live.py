@@ -20,7 +20,21 @@ if TYPE_CHECKING:  # these need the video extra
 HISTORY_LENGTH = 600  # samples
 EVENT_HISTORY_LENGTH = 20
 
-type Status = Literal["starting", "ok", "lost", "frozen", "blank", "ended", "failed"]
+type Status = Literal[
+    "starting",
+    "ok",
+    "lost",
+    "frozen",
+    "blank",
+    "blurred",
+    "hazy",
+    "overexposed",
+    "obstructed",
+    "moved",
+    "reshaped",
+    "ended",
+    "failed",
+]
 
 
 class Curve(Schema):

@@ -15,6 +15,12 @@ const STATUS_LABELS = {
   lost: "No signal",
   frozen: "Picture frozen",
   blank: "Picture blank",
+  blurred: "Picture blurred",
+  hazy: "Smoke, fog or glare",
+  overexposed: "Glare",
+  obstructed: "View obstructed",
+  moved: "Camera moved",
+  reshaped: "Frame shape changed",
   ended: "Recording ended",
   failed: "Failed",
 };
