@@ -8,7 +8,7 @@ from crowdtally.models.card import OutputLayout
 from crowdtally.training.batches import BatchSource
 from crowdtally.training.config import LossConfig
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner, prepare_source_images
+from crowdtally.training.crops import CropPlanner, SourceImage, prepare_source_images
 from crowdtally.training.data import compute_sampling_weights, load_training_sets
 from crowdtally.training.losses import compute_map_losses, compute_poisson_loss
 from crowdtally.training.optimization import Schedule
@@ -105,3 +105,27 @@ def test_schedule_spans_the_time_that_is_left_after_startup():
         schedule.record_step(elapsed_seconds, is_startup=is_startup)
         progress.append(schedule.progress)
     assert progress == pytest.approx([0.001, 0.25, 0.75, 1])
+
+
+def create_planner(config_name, sampling_weights, *overrides, rank=0, world_size=1):
+    config = load_config(config_name, ["train.crop_size=64", "train.batch_size=4", *overrides])
+    heads = np.zeros((0, 4), np.float32)
+    images = [SourceImage(None, (96, 72), 1, heads, (1, 1, 1), sampling_weight=weight) for weight in sampling_weights]
+    return CropPlanner(images, config, rank, world_size)
+
+
+@pytest.mark.parametrize("config_name", ["mdknet-vcl", "hygnn"])
+def test_an_epoch_of_a_paper_has_each_image_once_and_no_padding(config_name):
+    planner = create_planner(config_name, [1] * 50)
+    plans = [planner[step] for step in range(25)]
+    first, second = np.concatenate([plan.image_indices for plan in plans]).reshape(2, 50).tolist()
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert first != second
+    assert all((plan.valid_sizes == 64).all() for plan in plans)
+    second_process = create_planner(config_name, [1] * 50, rank=1, world_size=2)
+    assert second_process[3].image_indices.tolist() == first[13:16:2]
+
+
+def test_a_shuffled_epoch_follows_the_sampling_weights():
+    planner = create_planner("mdknet-vcl", [2, 0, 1, 1])
+    assert all(sorted(planner[step].image_indices) == [0, 0, 2, 3] for step in range(5))

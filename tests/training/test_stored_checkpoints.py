@@ -19,6 +19,7 @@ DISCS = Path(__file__).parents[1] / "compatibility/v1/discs"
     [("muon", [-0.00084965, 1.00449276, -0.00005753]), ("adamw", [0.00655951, 1.00032353, -0.00569165])],
 )
 def test_format_1_resumes_to_the_weights_that_its_release_reached(tmp_path, optimizer, expected_weights):
+    """The config extends `hygnn`, which has since gained keys that change the crops and the loss."""
     checkpoint_path = shutil.copyfile(STORED / f"{optimizer}.safetensors", tmp_path / CHECKPOINT_NAME)
     assert read_checkpoint_metadata(checkpoint_path)["schedule"]["step"] == 2
     train_model(load_config(STORED / "config.toml", [f"train.optimizer={optimizer}"], [DISCS]), tmp_path)

@@ -34,7 +34,7 @@ def test_the_converted_shipped_network_counts_and_trains_as_the_original(tmp_pat
         network, schedule = copy.deepcopy(shipped), create_schedule(config, 3)
         supervisor = build_supervisor(config, training_sets, schedule)
         trainer = loop.Trainer(launch_fabric(config), config, network, None, supervisor, schedule, tmp_path)
-        assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in network.modules()) == is_converted
+        assert {isinstance(norm, torch.nn.SyncBatchNorm) for norm in trainer.updater.batch_norms} == {is_converted}
         maps = network.eval()(batch.images).maps
         network.train()
         trainer.updater.take_step(batch, schedule)

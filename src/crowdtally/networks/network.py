@@ -75,6 +75,24 @@ class CrowdNetwork(nn.Module):
         neck_inputs = [levels[stride] for stride in self.level_strides]
         return neck_inputs[0] if self.neck is None else self.neck(neck_inputs), levels[FINEST_STRIDE]
 
+    def route_to_branches(self, features: Tensor, finest: Tensor, branch_indices: Tensor) -> dict[str, Tensor]:
+        """Run each predictor on its own images alone, so that its batch norm statistics are those of one domain."""
+        branch_maps = [
+            predictor(features[branch_indices == index], finest[branch_indices == index])
+            for index, predictor in enumerate(self.predictors)
+            if index in branch_indices
+        ]
+        order = branch_indices.argsort(stable=True).argsort()
+        return {name: torch.cat([maps[name] for maps in branch_maps])[order] for name in branch_maps[0]}
+
+    def select_branches(self, features: Tensor, finest: Tensor, branch_indices: Tensor) -> dict[str, Tensor]:
+        """Return the maps of `route_to_branches` in evaluation mode, without data-dependent shapes, for export."""
+        maps: dict[str, Tensor] = self.predictors[0](features, finest)
+        for index in range(1, len(self.predictors)):
+            branch, is_selected = self.predictors[index](features, finest), branch_indices.view(-1, 1, 1, 1) == index
+            maps = {name: torch.where(is_selected, branch[name], maps[name]) for name in maps}
+        return maps
+
     def forward(self, image: Tensor, branch_indices: Tensor | None = None) -> NetworkOutput:
         """`branch_indices` (B,) picks each image's predictor in a multi-branch head; by default the classifier does."""
         features, finest = self.extract_features(image)
@@ -84,12 +102,12 @@ class CrowdNetwork(nn.Module):
         if self.isbn is not None:
             modulated, modulation = self.isbn(features, latent)
             modulated = F.relu(modulated)
-        branch_maps = [predictor(modulated, finest) for predictor in self.predictors]
-        maps = branch_maps[0]
-        if domain_logits is not None and len(branch_maps) > 1:
-            selected = (domain_logits.argmax(1) if branch_indices is None else branch_indices).view(-1, 1, 1, 1)
-            for index, branch in enumerate(branch_maps[1:], 1):
-                maps = {name: torch.where(selected == index, branch[name], maps[name]) for name in maps}
+        if domain_logits is None or len(self.predictors) == 1:
+            maps = self.predictors[0](modulated, finest)
+        elif branch_indices is None:
+            maps = self.select_branches(modulated, finest, domain_logits.argmax(1))
+        else:
+            maps = self.route_to_branches(modulated, finest, branch_indices)
         return NetworkOutput(maps, features, domain_logits, rare_logits, modulation)
 
 

@@ -61,6 +61,7 @@ class AugmentationConfig(Settings):
 
     scale_range: ScaleRange = (1.0, 1.0, 1.0)  # minimum, mode and maximum of a log-triangular distribution
     aspect_ratio: NonNegativeFloat = 0.0
+    overhang_probability: Fraction = 0.1  # past the right and bottom, as in an image padded for inference
     flip_probability: Fraction = 0.5
     color_jitter: Fraction = 0.2
     gray_probability: Fraction = 0.0
@@ -79,6 +80,7 @@ class LossConfig(Settings):
     density_weight: PositiveFloat = 1.0
     heatmap: Literal["bce", "mse"] = "bce"
     heatmap_weight: NonNegativeFloat = 0.08
+    normalize_heatmap: bool = False  # divide its sum by the number of heatmap cells per density cell
     head_size_weight: NonNegativeFloat = 0.3
     scale: PositiveFloat = 0.01  # multiplies the sum of the three terms
     teacher_share: Fraction = 0.5  # of the loss, taken against the teacher's maps in place of the labels
@@ -94,6 +96,7 @@ class TrainConfig(Settings):
     min_side: NonNegativeInt = 0  # images are resized into these bounds before the scale augmentation
     max_side: PositiveInt = 2048
     sampling: Literal["proportional", "balanced"] = "proportional"  # balanced: MDKNet's oversampling
+    shuffle_epochs: bool = False  # sample images without replacement
     seed: NonNegativeInt = 0
 
     initial_model: str | None = None

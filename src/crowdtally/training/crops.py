@@ -5,6 +5,7 @@ run on any number of processes.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from crowdtally.training.photometric import draw_photometric_parameters
 
 MAX_SPACING = 1e4  # pixels; the spacing of a head that has no neighbour
 BORDER_MARGIN = 0.15  # offsets are drawn this far (in crop sizes) past the borders and clipped, to cover the borders
-PADDING_PROBABILITY = 0.1  # that a crop may overhang the right and bottom, as an image padded for inference does
 CUTMIX_SHARE_RANGE, TEXTURE_SHARE_RANGE = (0.3, 0.8), (0.4, 1.6)  # of a crop's side; from 1, the whole side
 
 
@@ -97,6 +97,13 @@ def prepare_source_images(training_sets: list[TrainingSet], config: TrainingConf
     ]
 
 
+@lru_cache(maxsize=2)
+def draw_epoch_quantiles(seed: int, epoch: int, image_count: int) -> NDArray[np.float64]:
+    """Return evenly spaced values in [0, 1), shuffled. With equal sampling weights, they select each image once."""
+    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[epoch]))
+    return (random.permutation(image_count) + random.random()) / image_count
+
+
 class CropPlanner:
     """`planner[step]` is the plan of this process's share of the step's batch."""
 
@@ -105,13 +112,24 @@ class CropPlanner:
         self.positions = range(rank, config.train.batch_size, world_size)
         self.cumulative_weights = np.cumsum([image.sampling_weight for image in images])
 
+    def select_image(self, random: np.random.Generator, draw_index: int | None = None) -> int:
+        """Return an image index. With train.shuffle_epochs, `draw_index` is the position in the sequence of epochs."""
+        quantile = random.random()
+        if self.config.train.shuffle_epochs and draw_index is not None:
+            epoch, position = divmod(draw_index, len(self.images))
+            quantile = draw_epoch_quantiles(self.config.train.seed, epoch, len(self.images))[position]
+        return int(self.cumulative_weights.searchsorted(quantile * self.cumulative_weights[-1]))
+
     def plan_patch(
-        self, random: np.random.Generator, crop_index: int, box: tuple[int, int, int, int], may_overhang: bool
+        self,
+        random: np.random.Generator,
+        crop_index: int,
+        image_index: int,
+        box: tuple[int, int, int, int],
+        may_overhang: bool,
     ) -> tuple[Patch, NDArray[np.float32]]:
         """Fill `box` of a crop, from its top left, with a random window. Return the patch and its heads."""
-        augmentation = self.config.augmentation
-        image_index = int(self.cumulative_weights.searchsorted(random.random() * self.cumulative_weights[-1]))
-        image = self.images[image_index]
+        augmentation, image = self.config.augmentation, self.images[image_index]
         low, mode, high = np.log(image.scale_range)
         log_scale = random.triangular(low, mode, high) if low < high else low
         scales = image.base_scale * np.exp(log_scale + random.uniform(-0.5, 0.5, 2) * augmentation.aspect_ratio)
@@ -137,11 +155,13 @@ class CropPlanner:
         return Patch(crop_index, image_index, source_box, target_box, is_flipped, blur_factor), heads
 
     def plan_crop(
-        self, random: np.random.Generator, crop_index: int
+        self, random: np.random.Generator, crop_index: int, draw_index: int
     ) -> tuple[Patch, Patch | TexturePatch | None, NDArray[np.float32]]:
         """Return the crop's base patch, the patch that is pasted over a part of it, and the heads that are visible."""
         (height, width), augmentation = self.config.train.crop_size, self.config.augmentation
-        patch, heads = self.plan_patch(random, crop_index, (0, 0, width, height), random.random() < PADDING_PROBABILITY)
+        may_overhang = random.random() < augmentation.overhang_probability
+        image_index = self.select_image(random, draw_index)
+        patch, heads = self.plan_patch(random, crop_index, image_index, (0, 0, width, height), may_overhang)
         draw = random.random()
         if draw >= augmentation.cutmix_probability + augmentation.texture_probability:
             return patch, None, heads
@@ -153,14 +173,17 @@ class CropPlanner:
         pasted, pasted_heads = (
             (TexturePatch(crop_index, int(random.integers(2**32)), box), heads[:0])
             if is_texture
-            else self.plan_patch(random, crop_index, box, False)
+            else self.plan_patch(random, crop_index, self.select_image(random), box, False)
         )
         is_covered = ((heads[:, :2] >= offset) & (heads[:, :2] < offset + pasted.target_box[2:])).all(1)
         return patch, pasted, np.concatenate([heads[~is_covered], pasted_heads])
 
     def __getitem__(self, step: int) -> BatchPlan:
         randoms = [np.random.default_rng([self.config.train.seed, step, position]) for position in self.positions]
-        crops = [self.plan_crop(random, crop_index) for crop_index, random in enumerate(randoms)]
+        crops = [
+            self.plan_crop(random, crop_index, step * self.config.train.batch_size + self.positions[crop_index])
+            for crop_index, random in enumerate(randoms)
+        ]
         base_patches, pasted_patches, crop_heads = zip(*crops, strict=True)
         return BatchPlan(
             patches=[*base_patches, *filter(None, pasted_patches)],

@@ -73,7 +73,8 @@ def compute_map_losses(
     density_loss = compute_density_loss(maps["density"], targets.density, points, config.density, stride)
     losses = {"density": config.density_weight * density_loss}
     if "heatmap" in maps and targets.heatmap is not None:
-        losses["heatmap"] = config.heatmap_weight * (
+        cell_ratio = maps["heatmap"].numel() / maps["density"].numel() if config.normalize_heatmap else 1
+        losses["heatmap"] = (config.heatmap_weight / cell_ratio) * (
             compute_squared_loss(maps["heatmap"].sigmoid(), targets.heatmap)
             if config.heatmap == "mse"
             else sum_per_crop(F.binary_cross_entropy_with_logits(maps["heatmap"], targets.heatmap, reduction="none"))

@@ -1,6 +1,5 @@
 """A training run, from a config to a calibrated model file."""
 
-import hashlib
 import json
 import math
 import statistics
@@ -33,10 +32,10 @@ from crowdtally.training.loop import Trainer
 from crowdtally.training.losses import import_custom_loss
 from crowdtally.training.optimization import Schedule
 from crowdtally.training.provenance import build_card, describe_hardware
+from crowdtally.training.resuming import describe_run, read_schedule, reset_newer_settings
 
 MODEL_NAME, SUMMARY_NAME = "model.onnx", "summary.json"
 INTERIM_VALIDATION_IMAGES = 30  # per dataset
-RESUMABLE_KEYS = {"runtime", "data_root", "input", "name", "subject", "terms"}  # may change when a run resumes
 
 
 @dataclass(frozen=True)
@@ -64,32 +63,6 @@ def launch_fabric(config: TrainingConfig) -> Fabric:
     )
     fabric.launch()
     return fabric
-
-
-def describe_run(config: TrainingConfig, training_sets: list[TrainingSet]) -> dict[str, Any]:
-    """Return what must be equal for a checkpoint to belong to this run."""
-    digest = hashlib.sha256()
-    for sample in (sample for entry in training_sets for sample in entry.train_samples):
-        digest.update(sample.points.tobytes() + b"\n")
-    return {"config": config.model_dump(mode="json"), "training_labels": digest.hexdigest()}
-
-
-def read_schedule(checkpoint_path: Path, identity: dict[str, Any]) -> Schedule:
-    metadata = read_checkpoint_metadata(checkpoint_path)
-    # Validation fills in the keys that were added since the checkpoint was written.
-    stored_config = TrainingConfig.model_validate(metadata["config"]).model_dump(mode="json")
-    for tables in (stored_config, current_config := json.loads(json.dumps(identity["config"]))):
-        for entry in tables["datasets"]:
-            del entry["path"]  # data may move; its labels identify it
-            del entry["fits_interval"]  # it affects only the export
-    changed = [
-        f"[{key}]" for key, value in current_config.items() if key not in RESUMABLE_KEYS and stored_config[key] != value
-    ]
-    if metadata["training_labels"] != identity["training_labels"]:
-        changed.append("training labels")
-    if changed:
-        raise UsageError(f"{checkpoint_path} belongs to a run with other {', '.join(changed)}: choose another --output")
-    return Schedule(**metadata["schedule"])
 
 
 def create_schedule(config: TrainingConfig, image_count: int) -> Schedule:
@@ -125,12 +98,12 @@ def train_model(
     start_time = time.monotonic()
     import_custom_loss(config.loss.density)  # an invalid import path fails before the data is read
     training_sets = training_sets or load_training_sets(config)
-    identity, checkpoint_path = describe_run(config, training_sets), output_directory / CHECKPOINT_NAME
+    model_path, checkpoint_path = output_directory / MODEL_NAME, output_directory / CHECKPOINT_NAME
     schedule = create_schedule(config, sum(len(entry.train_samples) for entry in training_sets))
-    model_path = output_directory / MODEL_NAME
     if checkpoint_path.exists():
         if read_checkpoint_metadata(checkpoint_path)["schedule"]["step"]:
-            schedule = read_schedule(checkpoint_path, identity)
+            config = reset_newer_settings(config, checkpoint_path)
+            schedule = read_schedule(checkpoint_path, describe_run(config, training_sets))
     elif model_path.exists():
         raise UsageError(f"{model_path} exists and has no checkpoint to resume: choose another --output")
 
@@ -152,7 +125,8 @@ def train_model(
         planner = CropPlanner(
             prepare_source_images(training_sets, config), config, fabric.global_rank, fabric.world_size
         )
-        trainer.run(BatchSource(planner, network.layout, fabric.device), start_time, identity, validate_network)
+        source = BatchSource(planner, network.layout, fabric.device)
+        trainer.run(source, start_time, describe_run(config, training_sets), validate_network)
     if not fabric.is_global_zero:
         return None
     with write_atomically(model_path) as path:

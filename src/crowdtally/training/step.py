@@ -18,6 +18,13 @@ def uses_several_gpus(fabric: Fabric) -> bool:
     return fabric.device.type == "cuda" and fabric.world_size > 1
 
 
+def synchronize_batch_norms(network: CrowdNetwork) -> None:
+    """Skip the predictors of a multi-branch head: a process without an image for one would never join its reduction."""
+    for module in network.children():
+        if module is not network.predictors or len(network.predictors) == 1:
+            convert_sync_batchnorm(module)  # torch's converter drops the activation of timm's BatchNormAct2d
+
+
 class WeightUpdater:
     """Trains `network` in place. Without a `supervisor`, its domain classifier has no loss."""
 
@@ -35,7 +42,7 @@ class WeightUpdater:
             module.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = WeightAverage(network, config.train.averaging_fraction)
         if uses_several_gpus(fabric):
-            convert_sync_batchnorm(self.student)  # torch's converter drops the activation of timm's BatchNormAct2d
+            synchronize_batch_norms(network)
         self.batch_norms = [
             module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)
         ]
