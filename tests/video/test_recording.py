@@ -121,3 +121,42 @@ def test_truncated_file_yields_its_samples_and_then_fails(tmp_path):
     with pytest.raises(VideoError, match=r"truncated: the frames end at .* of 6.4 s"):
         values.extend(read_value(sample.image) for sample in create_reader(path).read_samples())
     assert values[:2] == [0, 25]
+
+
+def write_clip_from_mid_gop(path, codec, options):
+    """Write frames 10 to 159 of a video with a keyframe every 60 frames, by copying its packets."""
+    source_path = write_video(path.with_stem("whole"), FRAMES, codec=codec, options=options)
+    with av.open(source_path) as source, av.open(path, "w") as clip:
+        stream = clip.add_stream_from_template(source.streams.video[0])
+        for packet in [packet for packet in source.demux() if packet.size][10:]:
+            packet.stream = stream
+            clip.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("closed.ts", "libx264", {"g": "60", "sc_threshold": "0"}),
+        ("closed.mp4", "libx264", {"g": "60", "sc_threshold": "0"}),
+        ("open.mkv", "libx264", {"x264-params": "keyint=60:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}),
+        ("hevc.ts", "libx265", {"x265-params": "keyint=60:scenecut=0:log-level=none", "preset": "ultrafast"}),
+        ("mpeg2.ts", "mpeg2video", {"g": "60", "bf": "2", "sc_threshold": "1000000000"}),
+        ("mpeg4.avi", "mpeg4", {"g": "60", "sc_threshold": "1000000000"}),
+    ],
+)
+def test_clip_that_starts_within_a_gop_is_read_from_its_first_keyframe(tmp_path, name, codec, options):
+    samples = read_samples(write_clip_from_mid_gop(tmp_path / name, codec, options))
+    assert [(sample.timestamp, read_value(sample.image)) for sample in samples] == [
+        (0, 60),
+        (1, 85),
+        (2, 110),
+        (3, 135),
+    ]
+
+
+def test_truncated_clip_that_starts_within_a_gop_fails(tmp_path):
+    path = write_clip_from_mid_gop(tmp_path / "cut.mkv", "libx264", {"g": "60", "sc_threshold": "0"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    with pytest.raises(VideoError, match="truncated"):
+        read_samples(path)

@@ -7,6 +7,9 @@ import av
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
+from crowdtally.video.deinterlacing import extract_top_field, find_combing
+from crowdtally.video.tone_mapping import map_to_sdr
+
 # The signs of the display matrix's a, b, c and d.
 TRANSPOSITIONS = {
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
@@ -39,21 +42,30 @@ def get_transposition(frame: av.VideoFrame) -> Image.Transpose | None:
 
 
 class FrameConverter:
-    """Applies the colour matrix and range, the sample aspect ratio and the display matrix. Not thread-safe."""
+    """Deinterlaces, tone-maps, and applies the colour matrix and range, the sample aspect ratio and the display matrix.
+
+    Not thread-safe.
+    """
 
     def __init__(self, stream: av.VideoStream) -> None:
         self.reformatter = VideoReformatter()
         self.sample_aspect_ratio = float(stream.sample_aspect_ratio or 1)
 
-    def convert_frame(self, frame: av.VideoFrame) -> Image.Image:
-        converted = self.reformatter.reformat(
+    def convert_to_rgb(self, frame: av.VideoFrame) -> Image.Image:
+        return self.reformatter.reformat(
             frame,
             width=max(1, round(frame.width * self.sample_aspect_ratio)),
             format="rgb24",
             src_color_range=frame.color_range,
             interpolation=INTERPOLATION,
             threads=1,
-        )
-        image = converted.to_image()
+        ).to_image()
+
+    def convert_frame(self, frame: av.VideoFrame) -> Image.Image:
+        image = self.convert_to_rgb(frame)
+        if mask := find_combing(image, frame.interlaced_frame):
+            field = self.convert_to_rgb(extract_top_field(frame))
+            image.paste(field.resize(image.size, Image.Resampling.LANCZOS), mask=mask)
+        image = map_to_sdr(image, frame.color_trc, frame.color_primaries)
         transposition = get_transposition(frame)
         return image if transposition is None else image.transpose(transposition)

@@ -13,7 +13,7 @@ import av
 from av.container import InputContainer
 
 from crowdtally.video.frames import FrameConverter, SampledFrame
-from crowdtally.video.sources import VideoError, describe_error
+from crowdtally.video.sources import VideoError, describe_error, select_video_stream
 
 type TimedFrame = tuple[float, av.VideoFrame]
 
@@ -57,10 +57,11 @@ class RecordingReader:
         self.select_container(container)
         self.duration = self.read_declared_duration()
         self.end_timestamp = 0.0  # of the frames read so far
+        self.skipped_seconds = 0.0  # before the first frame that can be decoded, in a clip that starts within a GOP
         self.damaged_frame_count = 0
 
     def select_container(self, container: InputContainer) -> None:
-        self.container, self.stream = container, container.streams.video[0]
+        self.container, self.stream = container, select_video_stream(container)
         self.time_base = float(self.stream.time_base)
         self.decoder = self.stream.codec_context
         self.decoder.thread_type = "AUTO"
@@ -68,11 +69,30 @@ class RecordingReader:
     def read_declared_duration(self) -> float | None:
         if self.container.duration_estimation_method == "bitrate":
             return None
+        if self.container.duration and self.container.format.name == "hls":
+            return self.container.duration / av.time_base
         if self.stream.duration:
             return self.stream.duration * self.time_base
         if self.container.duration and len(self.container.streams) == 1:
             return (self.container.duration - (self.container.start_time or 0)) / av.time_base
         return None
+
+    def demux_packets(self) -> Iterator[av.Packet[Any]]:
+        """Omit the packets that refer to frames before the clip's start: some decoders turn them into grey frames."""
+        self.skipped_seconds = 0.0
+        default_duration = 1 / float(self.stream.guessed_rate or 25)
+        keyframe = None
+        packets = self.container.demux(self.stream)
+        for packet in packets:
+            if keyframe is None and packet.is_keyframe:
+                keyframe = packet
+                yield packet
+            elif keyframe is None or (packet.pts is not None and packet.pts < (keyframe.pts or packet.pts)):
+                self.skipped_seconds += (packet.duration or 0) * self.time_base or default_duration
+            else:
+                yield packet
+                break
+        yield from packets
 
     def plan_packets(self) -> Iterator[PlannedPacket]:
         """Yield packets in decoding order, once their position in presentation order is known."""
@@ -100,7 +120,7 @@ class RecordingReader:
             )  # in an open GOP, a frame that is shown before the keyframe refers to the previous GOP
             return planned
 
-        for index, packet in enumerate(self.container.demux(self.stream)):
+        for index, packet in enumerate(self.demux_packets()):
             if packet.size == 0:
                 continue
             if packet.pts is None or packet.is_corrupt:
@@ -160,7 +180,7 @@ class RecordingReader:
         default_duration = 1 / float(self.stream.guessed_rate or 25)
         offset = timestamp = None
         self.end_timestamp = 0.0
-        for packet in self.container.demux(self.stream):
+        for packet in self.demux_packets():
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
@@ -201,7 +221,7 @@ class RecordingReader:
             for timestamp, frame in self.decode_samples():
                 sample_count += 1
                 yield SampledFrame(round(timestamp, 6), converter.convert_frame(frame))
-        except av.FFmpegError as error:
+        except (av.FFmpegError, OSError) as error:
             cause = f"decoding stopped at {self.end_timestamp:.1f} s: {describe_error(error)}"
         finally:
             self.container.close()
@@ -209,7 +229,8 @@ class RecordingReader:
             raise VideoError(cause)
         if sample_count == 0:
             raise VideoError("it has no frame that can be decoded")
-        if self.duration and self.end_timestamp < 0.98 * self.duration - TRUNCATION_TOLERANCE_SECONDS:
-            raise VideoError(f"truncated: the frames end at {self.end_timestamp:.1f} s of {self.duration:.1f} s")
+        end_seconds = self.skipped_seconds + self.end_timestamp
+        if self.duration and end_seconds < 0.98 * self.duration - TRUNCATION_TOLERANCE_SECONDS:
+            raise VideoError(f"truncated: the frames end at {end_seconds:.1f} s of {self.duration:.1f} s")
         if self.damaged_frame_count:
             raise VideoError(f"{self.damaged_frame_count} damaged frames were skipped")
