@@ -49,7 +49,14 @@ class SimulatedCamera:
         }
 
     def count_people(self, ground_points):
-        return create_result(self.project_points(ground_points, z=1.6), self.size)
+        return create_result(self.project_points(ground_points, z=1.6), self.size, head_size_map=self.map_head_sizes())
+
+    def map_head_sizes(self, cell_size=8):
+        """Return the size in pixels of a 0.25 m head in each cell, ignoring distortion."""
+        u, v = np.meshgrid(*(np.arange(0, side, cell_size) + (cell_size - side) / 2 for side in self.size))
+        pitch, roll = np.radians([self.pitch, self.roll])
+        descent = self.focal_length * np.sin(pitch) + (v * np.cos(roll) - u * np.sin(roll)) * np.cos(pitch)
+        return np.maximum(0.25 * descent / (self.height - 1.6), 1).astype(np.float32)
 
 
 def create_rectangle(left, top, right, bottom):

@@ -10,28 +10,22 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
 
 from crowdtally.scenes.projection import FloatArray, SceneError
+from crowdtally.scenes.schema import GroundPlane
 
 FOCAL_LENGTH_RANGE = (0.2, 12.0)  # in image diagonals: fields of view from 136 to 5 degrees
 POINT_ERROR = 0.001  # the assumed standard error of an image point, in image diagonals
 PLAUSIBLE_CHI_SQUARE = 4.0
 DISAGREEMENT_CHI_SQUARE = 16.0
 DISAGREEMENT_HEIGHT_RATIO = 1.15
+MAX_HEIGHT_RATIO = 2.0  # of the implied height to camera_height_m; the areas grow with its square
 WARNING_DENSITY_RATIO = 1.2  # of the highest density to the lowest over the plausible heights
 ERROR_DENSITY_RATIO = 1.35
 
 # A parameter vector is: rotation vector (3), nadir (2), log height, log focal length.
 LOG_HEIGHT, LOG_FOCAL_LENGTH = 5, 6
-
-
-@dataclass(frozen=True, eq=False)
-class CameraPose:
-    nadir: FloatArray  # metres
-    height_m: float
-    focal_length_px: float
-    reprojection_error_px: float  # root mean square over the control points
-    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +37,20 @@ class PoseFit:
     def height(self) -> float:
         return float(np.exp(self.parameters[LOG_HEIGHT]))
 
+    @property
+    def focal_length(self) -> float:
+        return float(np.exp(self.parameters[LOG_FOCAL_LENGTH]))
 
-def build_rotation(rotation_vector: FloatArray) -> FloatArray:
-    """Rodrigues' formula."""
-    x, y, z = rotation_vector
-    angle = max(float(np.sqrt(x * x + y * y + z * z)), 1e-12)
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) / angle
-    return np.asarray(np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross)
+    @property
+    def nadir(self) -> FloatArray:
+        return self.parameters[3:5]
+
+
+def project_world_points(parameters: FloatArray, world_points: FloatArray, up_sign: float) -> FloatArray:
+    height, focal_length = np.exp(np.clip(parameters[LOG_HEIGHT:], -20, 20))
+    rotation = Rotation.from_rotvec(parameters[:3]).as_matrix()
+    rays = (world_points - parameters[3:5]) @ rotation[:, :2].T - up_sign * height * rotation[:, 2]
+    return np.asarray(focal_length * rays[:, :2] / np.maximum(rays[:, 2:], 1e-6))
 
 
 class PoseSolver:
@@ -59,30 +60,22 @@ class PoseSolver:
         self.world_points, self.image_points, self.homography = world_points, image_points, homography
         self.up_sign = -np.sign(np.linalg.det(homography))  # -1 if the world axes are left-handed
 
-    def compute_residuals(self, parameters: FloatArray) -> FloatArray:
-        height, focal_length = np.exp(np.clip(parameters[LOG_HEIGHT:], -20, 20))
-        rotation = build_rotation(parameters[:3])
-        rays = (self.world_points - parameters[3:5]) @ rotation[:, :2].T - self.up_sign * height * rotation[:, 2]
-        return np.asarray(focal_length * rays[:, :2] / np.maximum(rays[:, 2:], 1e-6) - self.image_points).ravel()
-
     def refine_fit(self, initial: FloatArray, fixed: dict[int, float]) -> PoseFit:
         """Minimise the reprojection error, with the parameters at the indices of `fixed` held at those values."""
         parameters = initial.copy()
         parameters[list(fixed)] = list(fixed.values())
         free_indices = [index for index in range(len(parameters)) if index not in fixed]
 
-        def compute_free_residuals(values: FloatArray) -> FloatArray:
+        def compute_residuals(values: FloatArray) -> FloatArray:
             parameters[free_indices] = values
-            return self.compute_residuals(parameters)
+            return (project_world_points(parameters, self.world_points, self.up_sign) - self.image_points).ravel()
 
-        solution = least_squares(compute_free_residuals, parameters[free_indices], method="lm", ftol=1e-4, max_nfev=200)
+        solution = least_squares(compute_residuals, parameters[free_indices], method="lm", ftol=1e-4, max_nfev=200)
         parameters[free_indices] = solution.x
         return PoseFit(parameters, 2 * float(solution.cost))
 
     def fit_at_focal_length(self, focal_length: float) -> PoseFit:
         """Start from the decomposition of the homography into [r1 r2 t]."""
-        from scipy.spatial.transform import Rotation
-
         columns: FloatArray = self.homography / np.array([[focal_length], [focal_length], [1.0]])
         left, singular_values, right = np.linalg.svd(columns[:, :2], full_matrices=False)
         axes = left @ right
@@ -99,7 +92,7 @@ class PoseSolver:
         neighbors = focal_lengths[max(best_index - 1, 0) : best_index + 2]
         fits += [self.fit_at_focal_length(value) for value in np.geomspace(neighbors[0], neighbors[-1], 10)[1:-1]]
         optimum = self.refine_fit(select_best_fit(fits).parameters, {})
-        is_in_range = FOCAL_LENGTH_RANGE[0] <= np.exp(optimum.parameters[LOG_FOCAL_LENGTH]) <= FOCAL_LENGTH_RANGE[1]
+        is_in_range = FOCAL_LENGTH_RANGE[0] <= optimum.focal_length <= FOCAL_LENGTH_RANGE[1]
         return [*fits, optimum] if is_in_range else fits
 
 
@@ -119,34 +112,29 @@ def check_height_range(heights: list[float], head_height: float) -> list[str]:
     return [message] if high_factor > WARNING_DENSITY_RATIO * low_factor else []
 
 
-def fit_camera_pose(
-    world_points: FloatArray,
-    image_points: FloatArray,
-    homography: FloatArray,
-    *,
-    principal_point: FloatArray,
-    diagonal: float,
-    focal_length: float | None,
-    camera_height: float | None,
-    head_height: float,
-) -> CameraPose:
-    """`world_points` are centred on their mean; `image_points` are undistorted pixels."""
-    normalization = np.array([[1, 0, -principal_point[0]], [0, 1, -principal_point[1]], [0, 0, diagonal]]) / diagonal
-    solver = PoseSolver(world_points, (image_points - principal_point) / diagonal, normalization @ homography)
-    fits = [solver.fit_at_focal_length(focal_length / diagonal)] if focal_length else solver.fit_focal_length_profile()
+def select_camera_pose(
+    solver: PoseSolver, fits: list[PoseFit], plane: GroundPlane, *, is_focal_length_known: bool
+) -> tuple[PoseFit, list[str]]:
+    """Reconcile `fits` with the plane's `camera_height_m`. Return the fit to use, and any warning about its height."""
+    camera_height, head_height = plane.camera_height_m, plane.head_height_m
     fit = select_best_fit(fits)
-    variance = max(POINT_ERROR**2, fit.squared_error / (image_points.size - len(fit.parameters)))
+    variance = max(POINT_ERROR**2, fit.squared_error / (solver.image_points.size - len(fit.parameters)))
     warnings = []
     if camera_height is None:
         max_error = fit.squared_error + PLAUSIBLE_CHI_SQUARE * variance
         warnings = check_height_range([other.height for other in fits if other.squared_error <= max_error], head_height)
     else:
         fixed: dict[int, float] = {LOG_HEIGHT: np.log(camera_height)}
-        fixed |= {LOG_FOCAL_LENGTH: np.log(focal_length / diagonal)} if focal_length else {}
+        fixed |= {LOG_FOCAL_LENGTH: fit.parameters[LOG_FOCAL_LENGTH]} if is_focal_length_known else {}
         nearest_fit = min(fits, key=lambda other: abs(np.log(other.height / camera_height)))
         constrained_fit = select_best_fit([solver.refine_fit(start.parameters, fixed) for start in (fit, nearest_fit)])
         if constrained_fit.squared_error <= fit.squared_error + DISAGREEMENT_CHI_SQUARE * variance:
             fit = constrained_fit
+        elif fit.height > MAX_HEIGHT_RATIO * camera_height:
+            raise SceneError(
+                f"camera_height_m is {camera_height:g}, but the control points put the camera at {fit.height:,.1f} m; "
+                "check that both are in metres, not feet, centimetres or millimetres"
+            )
         elif max(fit.height / camera_height, camera_height / fit.height) > DISAGREEMENT_HEIGHT_RATIO:
             warnings.append(
                 f"camera_height_m is {camera_height:g}, which disagrees with the {fit.height:.1f} m that the control "
@@ -156,13 +144,7 @@ def fit_camera_pose(
             fit = min(fit, constrained_fit, key=lambda other: other.height)
     if fit.height <= head_height:
         raise SceneError(
-            f"ground_plane: the control points put the camera at {fit.height:.1f} m, not above head_height_m "
+            f"the control points put the camera at {fit.height:.1f} m, not above head_height_m "
             f"({head_height:g}); check that world_points_m is in metres and in the order of image_points"
         )
-    return CameraPose(
-        nadir=fit.parameters[3:5],
-        height_m=fit.height,
-        focal_length_px=float(np.exp(fit.parameters[LOG_FOCAL_LENGTH]) * diagonal),
-        reprojection_error_px=float(np.sqrt(fit.squared_error / len(image_points)) * diagonal),
-        warnings=tuple(warnings),
-    )
+    return fit, warnings

@@ -11,8 +11,10 @@ from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
+from crowdtally.scenes.head_scale import ScaleCheck, check_ground_scale
 from crowdtally.scenes.projection import FloatArray
 from crowdtally.scenes.schema import Metric, Scene
+from crowdtally.scenes.visibility import measure_visible_area
 from crowdtally.scenes.weights import (
     CountWeights,
     ZoneWeights,
@@ -35,6 +37,7 @@ class ZoneResult:
     peak_people_per_m2: float | None = None
     peak_window_m2: float | None = None  # the ground area over which the peak was measured
     peak_point: tuple[float, float] | None = None  # the window's centre at head height, in frame pixels
+    alert_density_factor: float = 1.0  # see ScaleCheck
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -47,7 +50,7 @@ class ZoneResult:
             "peak_window_m2": self.peak_window_m2,
             "peak_point": self.peak_point and list(self.peak_point),
             "warnings": list(self.warnings),
-        }
+        } | ({"alert_density_factor": self.alert_density_factor} if self.alert_density_factor != 1 else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,11 @@ class SceneResult:
     def get_metric(self, zone_name: str | None, metric: Metric) -> float:
         """Return one of `Scene.list_metrics`, for a zone or, if `zone_name` is None, for the whole frame."""
         return float(getattr(self.result if zone_name is None else self.zones[zone_name], metric))
+
+    def get_alert_value(self, zone_name: str | None, metric: Metric) -> float:
+        """Like `get_metric`, but a density is raised to what the heads' sizes imply if the scale is in doubt."""
+        factor = 1 if zone_name is None or metric == "count" else self.zones[zone_name].alert_density_factor
+        return factor * self.get_metric(zone_name, metric)
 
     def to_dict(self, *, include_points: bool = True) -> dict[str, Any]:
         """Return the object that `count --json --scene` prints."""
@@ -88,7 +96,7 @@ def remove_ignored_areas(result: CountResult, geometry: SceneGeometry, weights: 
     )
 
 
-def count_zone(result: CountResult, zone: ZoneGeometry, weights: ZoneWeights) -> ZoneResult:
+def count_zone(result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry, weights: ZoneWeights) -> ZoneResult:
     cells = replace(
         result,
         density_map=result.density_map.take(weights.cell_indices),
@@ -96,13 +104,15 @@ def count_zone(result: CountResult, zone: ZoneGeometry, weights: ZoneWeights) ->
     )
     count = float((cells.density_map * weights.coverage).sum())
     point_scores = result.point_scores[shapely.intersects_xy(zone.head_region, result.points)]
+    visible_area, warnings = measure_visible_area(result, geometry, zone)
+    warnings += [SMALL_HEADS_WARNING] if has_small_heads(cells, weights.coverage) else []
     return ZoneResult(
         count=count,
         prediction_interval=compute_interval(result.card.interval, count, point_scores),
         area_m2=zone.area_m2,
-        visible_area_m2=zone.visible_area_m2,
-        warnings=(*zone.warnings, SMALL_HEADS_WARNING) if has_small_heads(cells, weights.coverage) else zone.warnings,
-        people_per_m2=count / zone.visible_area_m2 if zone.visible_area_m2 else None,
+        visible_area_m2=visible_area,
+        warnings=(*zone.warnings, *warnings),
+        people_per_m2=count / visible_area if visible_area else None,
     )
 
 
@@ -136,14 +146,22 @@ def measure_local_densities(
 
 
 def measure_scene(result: CountResult, scene: Scene) -> SceneResult:
-    """Raise a SceneError if `scene` does not fit the image of `result`."""
+    """Raise a SceneError if `scene` does not fit the image of `result`, or contradicts its heads' sizes."""
     geometry = resolve_geometry(scene, (result.width, result.height))
     grid = CellGrid(geometry.size, result.density_map.shape, result.cell_size)
     weights = compute_count_weights(geometry, grid)
     zones = {
-        zone.zone.name: count_zone(result, zone, zone_weights)
+        zone.zone.name: count_zone(result, geometry, zone, zone_weights)
         for zone, zone_weights in zip(geometry.zones, weights.zones, strict=True)
     }
+    is_checked = scene.ground_plane and scene.ground_plane.check_scale
+    scale_check = check_ground_scale(result, geometry) if is_checked else ScaleCheck()
+    for name in (zone.name for zone in scene.zones if scene.is_on_ground(zone)):
+        zones[name] = replace(
+            zones[name],
+            warnings=(*zones[name].warnings, *scale_check.warnings),
+            alert_density_factor=scale_check.alert_density_factor,
+        )
     zones, ground_density_map = measure_local_densities(result, grid, geometry, zones)
     warnings = (
         *result.warnings,

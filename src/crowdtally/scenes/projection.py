@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from crowdtally.errors import CrowdtallyError
@@ -16,6 +17,10 @@ class SceneError(CrowdtallyError):
     """A scene's geometry is invalid, or does not fit a frame."""
 
 
+class WorldPointError(SceneError):
+    """The world points are degenerate, or no camera sees them in the order of the image points."""
+
+
 def apply_homography(matrix: FloatArray, points: FloatArray) -> FloatArray:
     """Map `points`. The result is NaN where the homogeneous coordinate is not positive: beyond the horizon."""
     mapped = points @ matrix[:, :2].T + matrix[:, 2]
@@ -27,13 +32,13 @@ def is_collinear(points: FloatArray) -> bool:
     return bool(minor_spread <= MIN_SPREAD_RATIO * major_spread)
 
 
-def validate_control_points(points: FloatArray, key: str) -> None:
+def validate_control_points(points: FloatArray, key: str, error_type: type[SceneError] = SceneError) -> None:
     """A homography needs four points of which no three are collinear."""
     points = np.unique(points, axis=0)
     if len(points) < 4:
-        raise SceneError(f"ground_plane.{key}: needs 4 distinct control points, got {len(points)}")
+        raise error_type(f"ground_plane.{key}: needs 4 distinct control points, got {len(points)}")
     if any(is_collinear(np.delete(points, index, axis=0)) for index in range(len(points))):
-        raise SceneError(
+        raise error_type(
             f"ground_plane.{key}: the control points are collinear; use four of which no three lie on one line"
         )
 
@@ -44,19 +49,27 @@ def compute_normalization(points: FloatArray) -> FloatArray:
     return np.array([[scale, 0, -scale * center[0]], [0, scale, -scale * center[1]], [0, 0, 1]])
 
 
-def fit_homography(world_points: FloatArray, image_points: FloatArray) -> FloatArray:
+def solve_homography(world_points: FloatArray, image_points: FloatArray) -> FloatArray:
     """Return the ground-to-image homography, by the normalised direct linear transform."""
-    validate_control_points(image_points, "image_points")
-    validate_control_points(world_points, "world_points_m")
     world_normalization, image_normalization = compute_normalization(world_points), compute_normalization(image_points)
     source = np.column_stack([apply_homography(world_normalization, world_points), np.ones(len(world_points))])
     target = apply_homography(image_normalization, image_points)
     zeros = np.zeros_like(source)
     equations = np.block([[source, zeros, -target[:, :1] * source], [zeros, source, -target[:, 1:] * source]])
-    solution = np.linalg.svd(equations)[2][-1].reshape(3, 3)
+    solution = np.linalg.svd(equations, full_matrices=len(equations) < 9)[2][-1].reshape(3, 3)
     matrix: FloatArray = np.linalg.inv(image_normalization) @ (solution * np.sign(solution[2, 2])) @ world_normalization
+    return matrix
+
+
+def fit_homography(world_points: FloatArray, image_points: FloatArray) -> FloatArray:
+    """Like `solve_homography`, but raise a SceneError if the points are degenerate or out of order."""
+    validate_control_points(image_points, "image_points")
+    validate_control_points(world_points, "world_points_m", WorldPointError)
+    matrix = solve_homography(world_points, image_points)
     if np.isnan(apply_homography(matrix, world_points)).any():
-        raise SceneError("ground_plane: image_points and world_points_m must list the same points in the same order")
+        raise WorldPointError(
+            "ground_plane: image_points and world_points_m must list the same points in the same order"
+        )
     return matrix
 
 
@@ -113,3 +126,22 @@ class PlaneProjection:
         pixels = image_points / np.array(self.frame_scale)
         pixels = self.distortion.undistort_points(pixels) if self.distortion else pixels
         return apply_homography(np.linalg.inv(self.homography).astype(np.float64), pixels)
+
+    def compute_jacobians(self, image_points: FloatArray) -> FloatArray:
+        """Return (N, 2, 2) derivatives of `map_to_world`, in metres per pixel."""
+        step, world_points = 1e-3, self.map_to_world(image_points)
+        return (
+            np.stack([self.map_to_world(image_points + offset) - world_points for offset in step * np.eye(2)], 2) / step
+        )
+
+    def compute_resolutions(self, image_points: FloatArray) -> FloatArray:
+        """Return pixels per metre across the line of sight, where nothing is foreshortened; 0 beyond the horizon."""
+        jacobians = np.nan_to_num(self.compute_jacobians(image_points))
+        lengths = np.linalg.svd(jacobians, compute_uv=False)[:, 1]
+        return np.asarray(1 / np.where(lengths > 0, lengths, np.inf))
+
+    def measure_area(self, image_region: shapely.Geometry) -> float:
+        """Return square metres. With distortion, edges are subdivided so that they can curve."""
+        if self.distortion:
+            image_region = shapely.segmentize(image_region, max(16, image_region.length / 10_000))
+        return float(shapely.transform(image_region, self.map_to_world).area)

@@ -146,6 +146,7 @@ class GroundPlane(Settings):
     camera_height_m: float | None = Field(default=None, gt=0, le=1e5)
     head_height_m: float = Field(default=1.6, ge=0, le=5)
     peak_window_m2: float = Field(default=4.0, ge=1, le=1000)
+    check_scale: bool = True  # compare the unit of world_points_m with the heads' sizes
 
     @model_validator(mode="after")
     def validate_consistency(self) -> Self:

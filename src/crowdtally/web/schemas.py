@@ -33,6 +33,7 @@ class ZoneFigures(Schema):
     peak_window_m2: float | None
     peak_point: tuple[float, float] | None
     warnings: list[str]
+    alert_density_factor: float = Field(default=1, description="Present if the heads' sizes imply a higher density.")
 
 
 class GroundCalibration(Schema):

@@ -1,0 +1,60 @@
+"""The part of a zone's area on which heads can be counted in one frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from crowdtally.inference.result import CountResult
+from crowdtally.scenes.geometry import MIN_VISIBLE_FRACTION, SceneGeometry, ZoneGeometry
+from crowdtally.scenes.head_scale import select_sized_heads
+from crowdtally.scenes.projection import PlaneProjection
+
+MIN_PERSPECTIVE_HEAD_COUNT = 10
+MAX_DEPTH_RATIO = 4.0  # of a zone's far edge to its near edge; limits the extrapolation into the hidden part
+
+
+@dataclass(frozen=True, eq=False)
+class Perspective:
+    projection: PlaneProjection  # its world areas are proportional to those on the zone's ground
+    source: str
+
+
+def estimate_perspective(result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry) -> Perspective:
+    """Use the ground plane, else the head sizes: on a plane, under a level camera, they are linear in the row."""
+    if geometry.calibration and np.isfinite(geometry.calibration.ground.map_to_world(zone.outline)).all():
+        return Perspective(geometry.calibration.ground, "the ground plane")
+    points, sizes = select_sized_heads(result, zone.head_region)
+    top, bottom = zone.outline[:, 1].min(), zone.outline[:, 1].max()
+    middle = (top + bottom) / 2
+    if len(points) < MIN_PERSPECTIVE_HEAD_COUNT or np.ptp(points[:, 1]) < (bottom - top) / 10:
+        return Perspective(PlaneProjection(np.eye(3), None), "its share of the pixels, which ignores perspective")
+    slope, middle_size = np.polyfit(points[:, 1] - middle, sizes, 1, w=1 / sizes)
+    max_slope = (MAX_DEPTH_RATIO - 1) / (MAX_DEPTH_RATIO + 1) / (bottom - middle)
+    relative_slope = np.clip(slope / max(middle_size, 1e-6), 0, max_slope)
+    image_to_world = np.array([[1, 0, 0], [0, 1, -middle], [0, relative_slope, 1 - relative_slope * middle]])
+    return Perspective(PlaneProjection(np.linalg.inv(image_to_world).astype(np.float64), None), "the heads' sizes")
+
+
+def measure_visible_area(
+    result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry
+) -> tuple[float | None, list[str]]:
+    """Return the square metres of `zone` whose heads are in the frame and not ignored, and any warning."""
+    if zone.area_m2 is None or zone.is_fully_visible:
+        return zone.area_m2, []
+    if zone.is_on_ground and geometry.calibration:
+        visible_area = min(zone.area_m2, geometry.calibration.heads.measure_area(zone.head_region))
+        basis = "the ground plane"
+    else:
+        perspective = estimate_perspective(result, geometry, zone)
+        whole_area = perspective.projection.measure_area(shapely.Polygon(zone.outline))
+        visible_area = zone.area_m2 * min(1, perspective.projection.measure_area(zone.head_region) / whole_area)
+        basis = perspective.source
+    if visible_area >= MIN_VISIBLE_FRACTION * zone.area_m2:
+        return visible_area, []
+    # The warning holds no figure of one frame, because `monitor` prints each distinct warning.
+    share = f"{1 - visible_area / zone.area_m2:.0%}" if zone.is_on_ground else "part"
+    return visible_area, [
+        f"heads over {share} of the zone are outside the frame or in an ignored area: count omits them, and "
+        f"people_per_m2 is that of the visible area, estimated from {basis}"
+    ]
