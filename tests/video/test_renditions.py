@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import islice
 
 import av
@@ -5,8 +6,9 @@ import pytest
 from PIL import Image
 
 from crowdtally.video.cameras import Camera
+from crowdtally.video.live import LiveReader
 from crowdtally.video.sources import VideoError, is_recording, open_container, select_video_stream
-from tests.video.helpers import SIZE, add_stream, assert_no_secrets, draw_frame, read_value
+from tests.video.helpers import SIZE, add_stream, assert_no_secrets, draw_frame, read_value, wait_until
 from tests.video.source_helpers import (
     SMALL_SIZE,
     FileServer,
@@ -110,3 +112,19 @@ def test_largest_stream_that_is_no_cover_picture_is_read(tmp_path, name, cover_d
 def test_srt_is_refused():
     with pytest.raises(ValueError, match="the URL scheme 'srt' is not one of"):
         Camera(name="gate", source="srt://camera.invalid:9000")
+
+
+def test_live_playlist_that_fails_is_a_loss_and_is_reopened(tmp_path, capfd):
+    write_master_playlist(tmp_path)
+    playlist = tmp_path / "large.m3u8"
+    playlist.write_text(playlist.read_text().replace("#EXT-X-ENDLIST\n", ""))
+    with FileServer(tmp_path) as server:
+        reopen = partial(open_container, server.get_url("master.m3u8"), 30)
+        reader = LiveReader(reopen(), reopen, None, 30)
+        assert wait_until(reader.read_newest_frame).image.size == SIZE
+        playlist.rename(tmp_path / "hidden")
+        assert wait_until(reader.pop_loss_cause) == "Server returned 404 Not Found"
+        (tmp_path / "hidden").rename(playlist)
+        assert wait_until(reader.read_newest_frame).image.size == SIZE
+        reader.stop_receiving()
+    assert capfd.readouterr().err == ""
