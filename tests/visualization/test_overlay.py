@@ -15,6 +15,14 @@ from tests.scenes.helpers import create_result
 SIZE = (800, 600)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def disable_head_search():
+    """These tests blur the result's own heads. test_head_search.py tests the search."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr("crowdtally.inference.head_search.search_heads", lambda image: np.empty((0, 4)))
+        yield
+
+
 def create_texture(feature_size):
     """Return a black and white checkerboard whose squares stand for facial features."""
     rows, columns = np.indices(SIZE[::-1]) // feature_size

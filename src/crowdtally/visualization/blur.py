@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
+from crowdtally.inference.decoding import Size
 from crowdtally.inference.result import CountResult
 
 type FloatArray = NDArray[np.floating]
@@ -15,9 +16,9 @@ HEAD_SIZE_PER_DISTANCE = 0.6
 MAX_HEAD_SHARE = 0.6  # of the shorter side: the assumed size of a head without neighbours
 MIN_PARTIAL_COUNT = 0.08  # a density peak of this many people is obscured even if it has no point
 PEAK_WINDOW_CELLS = 5
-RADIUS_PER_HEAD_SIZE = 0.95  # leaves a margin for errors of position and size
+RADIUS_PER_HEAD_SIZE = 0.9  # leaves a margin for errors of position and size
 SAMPLES_PER_HEAD = 2  # at most this many independent colour samples remain across a head
-MASK_PIXELS_PER_SAMPLE = 4
+MASK_PIXELS_PER_SAMPLE = 16
 
 
 def estimate_head_sizes(result: CountResult, points: FloatArray) -> FloatArray:
@@ -62,13 +63,30 @@ def blur_discs(image: Image.Image, centers: FloatArray, radii: FloatArray, sampl
     image.paste(enlarge_layer(samples, sample_size), (left, top), enlarge_layer(mask, step))
 
 
-def obscure_heads(image: Image.Image, result: CountResult) -> None:
-    """Blur the heads of `result` in place. `image` is RGB, and shows the counted frame at any resolution."""
+def locate_counted_heads(result: CountResult, size: Size) -> FloatArray:
+    """Return x, y and size of the heads of `result`, in pixels of its frame resized to `size`."""
     points = np.concatenate([result.points, find_density_peaks(result)])
-    scale = np.divide(image.size, (result.width, result.height))
-    sizes = np.maximum(estimate_head_sizes(result, points) * scale.max(), 2 * SAMPLES_PER_HEAD)
-    centers = np.minimum(points * scale, np.subtract(image.size, 1))
+    scale = np.divide(size, (result.width, result.height))
+    return np.column_stack([points * scale, estimate_head_sizes(result, points) * scale.max()])
+
+
+def locate_heads(image: Image.Image, result: CountResult) -> FloatArray:
+    """Return x, y and size of the heads to blur: those of a search of `image`, and those of `result`."""
+    from crowdtally.inference.head_search import search_heads
+
+    return np.concatenate([search_heads(image)[:, :3], locate_counted_heads(result, image.size)])
+
+
+def blur_head_discs(image: Image.Image, heads: FloatArray) -> None:
+    """Blur `heads` (x, y, size) in place, each with a strength that is proportional to its size."""
+    sizes = np.maximum(heads[:, 2], 2 * SAMPLES_PER_HEAD)
+    centers = heads[:, :2].clip(0, np.subtract(image.size, 1))
     levels = np.ceil(np.log2(sizes / SAMPLES_PER_HEAD)).astype(int)
     for level in np.unique(levels).tolist():
         is_selected = levels == level
         blur_discs(image, centers[is_selected], sizes[is_selected] * RADIUS_PER_HEAD_SIZE, 2**level)
+
+
+def obscure_heads(image: Image.Image, result: CountResult) -> None:
+    """Blur every head of `image` in place. `image` is RGB, and shows the frame of `result` at any resolution."""
+    blur_head_discs(image, locate_heads(image, result))
