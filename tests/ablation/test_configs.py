@@ -33,9 +33,11 @@ def collect_distinct_rows():
     return list(rows.values())
 
 
-@pytest.mark.parametrize("config_name", list_config_names())
-def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_name, dataset_paths, tmp_path):
-    overrides = TINY_OVERRIDES + (TINY_VIT if load_config(config_name).network.vit else [])
+@pytest.mark.parametrize(
+    ("config_name", "overrides"), [*((name, []) for name in list_config_names()), ("fast", TINY_VIT)]
+)
+def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_name, overrides, dataset_paths, tmp_path):
+    overrides = [*TINY_OVERRIDES, "network.vit=none", *overrides]
     model_path = train_model(load_config(config_name, overrides, dataset_paths), tmp_path).model_path
     network, card = load_network(model_path)
     export_model(network, card, tmp_path / "again.onnx")

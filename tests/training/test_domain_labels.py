@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from crowdtally.datasets.sample import Sample
-from crowdtally.training.domain_labels import DomainConfig, DomainSupervisor, assign_classes, build_correction_matrices
+from crowdtally.training.domain_classes import assign_classes
+from crowdtally.training.domain_config import DomainConfig
+from crowdtally.training.domain_labels import DomainSupervisor, build_correction_matrices
 
 
 def build_supervisor(indices, epoch_count=500, **settings):
@@ -106,6 +108,13 @@ def test_reslt_trains_the_second_copy_on_rare_classes_only(image_index, expected
     supervisor = build_supervisor([0, 0, 1], reslt=True)
     loss = compute_loss(supervisor, [[0.5, 0.5]], [image_index], rare_probabilities=[[0.9, 0.1]])
     assert loss == pytest.approx(expected)
+
+
+def test_reslt_predicts_with_the_sum_of_both_logits():
+    supervisor = build_supervisor([0, 1], virtual=True, reslt=True, kappa=0, max_alpha=1, normalization="sum")
+    compute_loss(supervisor, [[0.5, 0.0, 0.5]], [0], rare_probabilities=[[0.6, 0.2, 0.2]])
+    update_labels(supervisor, 1.0)
+    assert supervisor.labels[0].tolist() == pytest.approx([0.75, 0, 0.25], abs=1e-6)
 
 
 def test_density_levels_follow_the_crop_and_not_the_image():

@@ -1,4 +1,4 @@
-"""The files in a run's directory: what to train and score, and what came out."""
+"""The files in a run's directory: its task and its result."""
 
 from pathlib import Path
 from typing import Any, Literal

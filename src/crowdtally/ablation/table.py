@@ -37,7 +37,7 @@ def summarize_seeds(values: dict[int, float]) -> dict[str, Any]:
 
 
 def summarize_line(name: str, seed_runs: list[list[RunResult]]) -> dict[str, Any]:
-    """Return one line of the table. Each item of `seed_runs` holds all folds of one seed and subset of datasets."""
+    """Return one line of the table. Each item of `seed_runs` contains all folds of one seed and subset of datasets."""
     values: defaultdict[str, defaultdict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     class_counts: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
     for folds in seed_runs:

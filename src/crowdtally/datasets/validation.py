@@ -1,4 +1,4 @@
-"""Describes a dataset and finds the faults that would spoil training or a score."""
+"""Describes a dataset and finds the faults that would invalidate training or a score."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

@@ -48,11 +48,11 @@ def fix_modulation(network: CrowdNetwork, samples: Sequence[Sample], scale: floa
 
 def adapt_network(network: CrowdNetwork, baseline: Baseline, frozen_modules: Sequence[str]) -> CrowdNetwork:
     """Return the network that each run starts from."""
-    if not baseline.is_familiar:
+    if not baseline.detects_subject:
         network = remove_head_size(network)
     if baseline.fixed_scale is not None:
         fix_modulation(network, select_samples(list(baseline.results), MODULATION_IMAGE_COUNT), baseline.fixed_scale)
-    freeze_modules(network, frozen_modules)  # a prefix may match nothing, since a recipe serves every backbone
+    freeze_modules(network, frozen_modules)  # a prefix may match nothing, since one recipe applies to every backbone
     return network
 
 

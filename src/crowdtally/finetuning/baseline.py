@@ -20,14 +20,14 @@ from crowdtally.training.calibration import select_samples
 MAX_SCORED_IMAGE_COUNT, MIN_SCORED_IMAGE_COUNT = 60, 5
 SCORING_BUDGET_SHARE, SCALE_SEARCH_BUDGET_SHARE = 0.06, 0.04
 MAX_SCALE_SEARCH_IMAGE_COUNT, MIN_SCALE_SEARCH_IMAGE_COUNT = 10, 5
-MIN_FAMILIAR_F1 = 0.3  # a base model below this does not find the subject
+MIN_DETECTION_F1 = 0.3  # below this localisation F1, the base model is retrained as for a new subject
 
 
 @dataclass(frozen=True)
 class Baseline:
     results: dict[Sample, CountResult]  # of the images that are scored before and after, in dataset order
     seconds_per_image: float
-    is_familiar: bool  # the base model finds the subject
+    detects_subject: bool  # the base model has the same subject, and an F1 of at least MIN_DETECTION_F1
     policy: InputPolicy  # of the fine-tuned model
     fixed_scale: float | None
     training_scale: float  # relative to the size that the bounds of `policy` give an image
@@ -43,8 +43,8 @@ def count_within_budget(
     """Count as many evenly spaced samples as fit in `budget_seconds`. Also return the seconds per image."""
     start_time = time.monotonic()
     results = count_samples(counter, select_samples(samples, MIN_SCORED_IMAGE_COUNT))
-    affordable_count = int(budget_seconds * len(results) / max(time.monotonic() - start_time, 1e-3))
-    selected = select_samples(samples, min(max(affordable_count, len(results)), MAX_SCORED_IMAGE_COUNT))
+    max_sample_count = int(budget_seconds * len(results) / max(time.monotonic() - start_time, 1e-3))
+    selected = select_samples(samples, min(max(max_sample_count, len(results)), MAX_SCORED_IMAGE_COUNT))
     results |= count_samples(counter, [sample for sample in selected if sample not in results])
     return {sample: results[sample] for sample in selected}, (time.monotonic() - start_time) / len(results)
 
@@ -57,33 +57,35 @@ def measure_baseline(
     if scale is not None and len(sizes) > 1:
         raise UsageError(f"--scale needs images of one size, and the labelled images have {len(sizes)} sizes")
     results, seconds_per_image = count_within_budget(counter, samples, SCORING_BUDGET_SHARE * time_budget_seconds)
-    occupied = {sample: result for sample, result in results.items() if len(sample.points)} or results
-    base_results = list(occupied.values())
-    # Training learns this camera's textures and bias.
+    nonempty_results = {sample: result for sample, result in results.items() if len(sample.points)} or results
+    base_results = list(nonempty_results.values())
+    # The density gate and factor correct errors of the base weights, which fine-tuning replaces.
     policy = counter.card.input.model_copy(update={"density_gate": None, "density_factor": 1.0})
     base_scale, size = scales.get_median_scale(base_results), (base_results[0].width, base_results[0].height)
-    is_familiar = (
+    detects_subject = (
         subject == counter.card.subject
-        and scales.compute_f1(list(occupied), base_results, base_scale) >= MIN_FAMILIAR_F1
+        and scales.compute_f1(list(nonempty_results), base_results, base_scale) >= MIN_DETECTION_F1
     )
-    if not is_familiar:  # both depend on the predicted head sizes
+    if not detects_subject:  # both depend on the predicted head sizes
         policy = policy.model_copy(update={"auto_scale": None, "peak_counting": None})
     if scale is None and len(sizes) == 1:
-        if not is_familiar:
+        if not detects_subject:
             scale = scales.select_scale_by_labels(policy, samples, size)
         elif scales.has_stable_scale(base_results):
             seconds_per_sample = seconds_per_image * sum(factor**2 for factor in scales.CANDIDATE_FACTORS)
             sample_count = math.floor(SCALE_SEARCH_BUDGET_SHARE * time_budget_seconds / seconds_per_sample)
-            searched = select_samples(list(occupied), min(sample_count, MAX_SCALE_SEARCH_IMAGE_COUNT))
+            searched = select_samples(list(nonempty_results), min(sample_count, MAX_SCALE_SEARCH_IMAGE_COUNT))
             scale = base_scale
             if len(searched) >= MIN_SCALE_SEARCH_IMAGE_COUNT:
                 scale = scales.select_scale_by_f1(counter, searched, size, base_scale)
     if scale is not None:
         scale = select_initial_scale(size, scales.build_fixed_policy(policy, size, scale))  # it bounds enlargement
         policy = scales.build_fixed_policy(policy, size, scale)
-        return Baseline(results, seconds_per_image * max(1, scale / base_scale) ** 2, is_familiar, policy, scale, 1.0)
+        return Baseline(
+            results, seconds_per_image * max(1, scale / base_scale) ** 2, detects_subject, policy, scale, 1.0
+        )
     bounds = policy.model_copy(update={"auto_scale": None})
     ratios = [result.scale / select_initial_scale((result.width, result.height), bounds) for result in base_results]
     return Baseline(
-        results, seconds_per_image, is_familiar, policy, None, float(np.median(ratios)) if is_familiar else 1.0
+        results, seconds_per_image, detects_subject, policy, None, float(np.median(ratios)) if detects_subject else 1.0
     )

@@ -20,10 +20,10 @@ class Recipe(NamedTuple):
     learning_rate: float
     frozen_modules: tuple[str, ...]
     fold_count: int
-    epoch_count: int  # per run; more did not lower the held-out error
+    epoch_count: int  # per run
 
 
-# For a base model that already finds the subject. The backbone's first layers are the costliest to train.
+# For a base model that detects the subject. The backbone's first layers take the most time to train.
 ADAPTATION_RECIPE = Recipe(
     3e-4,
     (*ALWAYS_FROZEN_MODULES, "backbone.model.conv_stem.", "backbone.model.bn1.", "backbone.model.blocks.0."),

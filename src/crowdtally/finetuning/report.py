@@ -27,8 +27,8 @@ class FinetuningResult:
     before: Evaluation | None
     after: Evaluation | None
     is_improved: bool | None  # None if no image was held out
-    is_better_located: bool  # the MAE did not fall, but `has_better_localization` holds
-    is_finetuned: bool  # False: the file holds the base model's weights
+    is_localization_improved: bool  # the MAE did not fall, but `has_better_localization` is true
+    is_finetuned: bool  # False: the file contains the base model's weights
     is_recalibrated: bool
     scale: float | None  # None: the scale depends on the image
     step_count: int
@@ -71,7 +71,7 @@ class FinetuningResult:
             ]
             if self.is_improved:
                 lines.append(f"Fine-tuning cut the MAE by {1 - after['mae'] / before['mae']:.0%}.")
-            elif self.is_better_located:
+            elif self.is_localization_improved:
                 lines.append(
                     "Fine-tuning did not lower the MAE on these images, but the difference is within their noise and "
                     "the points are placed better, so the output has the fine-tuned weights. Label more to be sure."
@@ -92,7 +92,7 @@ class FinetuningResult:
 def has_better_localization(before: Evaluation, after: Evaluation) -> bool:
     """Return whether F1 rose while the MAE did not rise significantly.
 
-    The MAE of ten images is noisy, and F1 rests on every head in them, so F1 decides a near tie.
+    The MAE of ten images is noisy, and F1 is computed over all their heads, so F1 is the tie-breaker.
     """
     changes = [abs(new.error) - abs(old.error) for old, new in zip(before.rows, after.rows, strict=True)]
     standard_error = statistics.stdev(changes) / math.sqrt(len(changes))

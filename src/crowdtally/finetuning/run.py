@@ -82,7 +82,7 @@ def finetune_model(
         subject = base_card.subject
 
     baseline = measure_baseline(counter, samples, subject, scale, time_budget_seconds)
-    recipe = ADAPTATION_RECIPE if baseline.is_familiar else RETRAINING_RECIPE
+    recipe = ADAPTATION_RECIPE if baseline.detects_subject else RETRAINING_RECIPE
     network = adapt_network(network, baseline, recipe.frozen_modules)
     card = base_card.model_copy(
         update={
@@ -109,8 +109,8 @@ def finetune_model(
         before = score_results(baseline.results, dataset.name) if results else None
         after = score_results(results, dataset.name) if results else None
         is_improved = after.metrics["mae"] < before.metrics["mae"] if before and after else None
-        is_better_located = bool(before and after and not is_improved and has_better_localization(before, after))
-        is_finetuned = keep_worse or is_better_located or is_improved is not False
+        is_localization_improved = bool(before and after and not is_improved and has_better_localization(before, after))
+        is_finetuned = keep_worse or is_localization_improved or is_improved is not False
         warnings = []
         if is_finetuned:
             verified = select_samples([sample for sample in samples if len(sample.points)], VERIFIED_IMAGE_COUNT)
@@ -153,7 +153,7 @@ def finetune_model(
         before=before,
         after=after,
         is_improved=is_improved,
-        is_better_located=is_better_located,
+        is_localization_improved=is_localization_improved,
         is_finetuned=is_finetuned,
         is_recalibrated=len(results) >= MIN_CALIBRATION_IMAGE_COUNT,
         scale=baseline.fixed_scale if is_finetuned else None,

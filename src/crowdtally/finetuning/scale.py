@@ -15,7 +15,7 @@ from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
 
 CANDIDATE_FACTORS = (1.0, 1.25, 1.5, 2.0)  # of the scale that the base model selects
-F1_PER_PIXEL_DOUBLING = 0.015  # the gain that justifies twice the counting time
+F1_PER_PIXEL_DOUBLING = 0.015  # the F1 penalty for each doubling of the pixel count
 MAX_ENLARGED_PIXELS = 2_500_000
 MAX_SCALE_RATIO = 1.5  # between the base model's scales for the frames of a fixed camera
 
@@ -74,7 +74,7 @@ def select_scale_by_f1(counter: CrowdCounter, samples: Sequence[Sample], size: S
 
 
 def select_scale_by_labels(policy: InputPolicy, samples: Sequence[Sample], size: Size) -> float:
-    """Return the scale for a subject that the base model does not find: from box sizes, and from the spacing."""
+    """Return the scale for a subject that the base model does not detect: from box sizes, and from the spacing."""
     scale = select_initial_scale(size, policy.model_copy(update={"auto_scale": None}))
     box_sizes = np.concatenate([[], *(sample.head_sizes for sample in samples if sample.head_sizes is not None)])
     if (box_sizes > 0).any():

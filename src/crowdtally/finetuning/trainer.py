@@ -18,7 +18,7 @@ from crowdtally.training.step import WeightUpdater
 
 
 class SubsetTrainer:
-    """Each run takes the next batches of one stream of crops, so no two runs see the same crops."""
+    """Each run takes the next batches of one stream of crops, so no crop is used twice."""
 
     def __init__(
         self, samples: list[Sample], config: TrainingConfig, network: CrowdNetwork, device: torch.device

@@ -15,11 +15,11 @@ from crowdtally.networks.layers import build_conv_block
 HEATMAP_STRIDE = 2
 HEATMAP_CHANNELS = 16
 INITIAL_LOGIT = -4.0  # most cells are empty
-RELU_GAIN, INITIAL_RELU_BIAS = 0.1, 0.3  # densities are far below 1; a positive start keeps the ReLU from dying
+RELU_GAIN, INITIAL_RELU_BIAS = 0.1, 0.3  # densities are far below 1; a positive bias keeps the ReLU's gradient non-zero
 
 
 class PlainHead(nn.Module):
-    """A stack of 3 x 3 convolutions whose output serves both tasks."""
+    """A stack of 3 x 3 convolutions whose output both readouts share."""
 
     def __init__(self, input_channels: int, widths: tuple[int, ...]) -> None:
         super().__init__()

@@ -109,7 +109,7 @@ class CrossScaleStage(nn.Module):
         self.gru = ConvGru(channel_count)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        # Conv(h_i - h_j) = p_i - p_j + bias, with p_i = Conv(h_i - h_0): N - 1 convolutions serve N(N - 1) edges.
+        # Conv(h_i - h_j) = p_i - p_j + bias, with p_i = Conv(h_i - h_0): N - 1 convolutions give N(N - 1) edges.
         first, others = nodes.split([1, self.node_count - 1])
         projections = split_nodes(self.edge_conv(merge_nodes(others - first)), others)
         projections = torch.cat([torch.zeros_like(first), projections])

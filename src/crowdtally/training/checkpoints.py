@@ -1,4 +1,4 @@
-"""The checkpoint of a run: one safetensors file, written atomically. It holds no pickle."""
+"""The checkpoint of a run: one safetensors file, written atomically. It contains no pickle."""
 
 import json
 from collections import defaultdict

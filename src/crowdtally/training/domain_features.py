@@ -41,7 +41,7 @@ class DomainFeatureExtractor:
 
     @torch.no_grad()
     def extract_features(self, image_path: Path) -> DomainFeatures:
-        """Run the whole image, at the scale at which counting first sees it."""
+        """Run the whole image, at the input policy's initial scale."""
         with ImageReader(image_path) as reader:
             scale = select_initial_scale(reader.size, self.card.input)
             size = scale_size(reader.size, scale)

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from crowdtally.training.domain_classes import assign_classes, compute_density_levels
+from crowdtally.training.domain_classes import compute_density_levels
 from crowdtally.training.domain_config import DomainConfig
-
-__all__ = ["DomainConfig", "DomainSupervisor", "assign_classes"]
 
 type ReduceSum = Callable[[Tensor], Tensor]  # sums a tensor over all processes
 
@@ -41,7 +39,7 @@ def fuse_labels(initial_labels: Tensor, mean_predictions: Tensor, alpha: float, 
 class DomainSupervisor(nn.Module):
     """The label of every training image, and the classifier's loss against it.
 
-    Each process holds a replica. Call `update_labels` after every step, and `synchronize` before `state_dict`.
+    Each process has a replica. Call `update_labels` after every step, and `synchronize` before `state_dict`.
     """
 
     image_classes: Tensor  # (images,): the core class
@@ -145,7 +143,7 @@ class DomainSupervisor(nn.Module):
         self.synchronize(reduce_sum)
         sums, visit_counts = self.window_sums.split([self.logit_count, 1], dim=1)
         if math.isinf(self.epoch_count) and visit_counts.sum() < len(visit_counts):
-            return  # a time-budgeted run has no epoch count: its window is extended until it holds an epoch of crops
+            return  # a time-budgeted run has no epoch count: its window is extended until it contains an epoch of crops
         mean_predictions = sums / (visit_counts.clamp(min=1) * FIXED_POINT_SCALE)  # line 12
         alpha = config.max_alpha * (min(progress, 1) - config.kappa) / (1 - config.kappa)
         initial_labels = F.one_hot(self.image_classes, self.logit_count).float()

@@ -70,7 +70,7 @@ class Trainer:
             raise CrowdtallyError(
                 f"training diverged by step {self.schedule.step}: the loss is {loss:.3g} and the largest weight is "
                 f"{largest_weight:.3g}. Lower train.learning_rate (now {self.config.train.learning_rate:g}). "
-                f"{self.checkpoint_path} holds the last good state, of step {self.checkpoint_step}"
+                f"{self.checkpoint_path} contains the last valid state, of step {self.checkpoint_step}"
             )
 
     def write_checkpoint(self, identity: dict[str, Any]) -> None:

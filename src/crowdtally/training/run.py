@@ -25,7 +25,8 @@ from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_met
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.crops import CropPlanner, prepare_source_images
 from crowdtally.training.data import TrainingSet, list_domain_names, load_training_sets
-from crowdtally.training.domain_labels import DomainSupervisor, assign_classes
+from crowdtally.training.domain_classes import assign_classes
+from crowdtally.training.domain_labels import DomainSupervisor
 from crowdtally.training.export import export_model
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.loop import Trainer

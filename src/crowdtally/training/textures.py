@@ -1,4 +1,4 @@
-"""Synthetic textures without heads. Pasted into crops, they teach the network that fine detail alone is no crowd."""
+"""Synthetic textures without heads. Pasted into crops, they are hard negatives with high-frequency detail."""
 
 import math
 
@@ -58,7 +58,7 @@ def draw_gravel(random: np.random.Generator, shape: Shape, device: torch.device)
         colors = F.interpolate((contrast * colors[:, :1].lerp(colors, saturation)).exp_(), shape, mode="bilinear")
         texture *= 1 - shadow_strength * coverage.roll(shadow_offset, (2, 3))
         texture.lerp_(colors * (0.7 + heights / 4), coverage)
-    # Browns are the most easily mistaken for skin and hair, so red tends to exceed blue.
+    # Browns cause the most false positives, so red tends to exceed blue.
     log_gains = random.uniform(-0.1, 0.4) * np.array([1, 0, -1]) + random.uniform(-0.1, 0.1, 3)
     for channel, gain in zip(texture[0], random.uniform(70, 200) * np.exp(log_gains), strict=True):
         channel.mul_(gain)
