@@ -18,8 +18,8 @@ from crowdtally.scenes.projection import (
     FloatArray,
     LensDistortion,
     PlaneProjection,
-    WorldPointError,
     SceneError,
+    WorldPointError,
     fit_homography,
 )
 from crowdtally.scenes.schema import GroundPlane, Lens

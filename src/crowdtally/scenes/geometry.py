@@ -14,7 +14,7 @@ from crowdtally.scenes.ground import (
     Size,
     prepare_control_points,
 )
-from crowdtally.scenes.projection import FloatArray, PlaneProjection, WorldPointError, SceneError, fit_homography
+from crowdtally.scenes.projection import FloatArray, PlaneProjection, SceneError, WorldPointError, fit_homography
 from crowdtally.scenes.schema import Scene, Zone
 
 __all__ = [

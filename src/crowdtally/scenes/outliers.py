@@ -122,7 +122,7 @@ class OutlierSearch:
 
     def rank_hypotheses(self) -> list[Hypothesis]:
         """Try each candidate point, each of its coordinates, and each pair of equal coordinates: one distance."""
-        masks = {}
+        masks: dict[bytes, Mask] = {}
         for index in sorted(range(len(self.world_points)), key=self.compute_holdout_error)[:MAX_CANDIDATE_COUNT]:
             point_mask = np.zeros(self.world_points.shape, bool)
             point_mask[index] = True

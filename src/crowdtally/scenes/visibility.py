@@ -11,6 +11,7 @@ from crowdtally.scenes.head_scale import select_sized_heads
 from crowdtally.scenes.projection import PlaneProjection
 
 MIN_PERSPECTIVE_HEAD_COUNT = 10
+MIN_ZONE_HEAD_COUNT = 50  # with fewer in the visible part of the zone, the heads of the whole frame are used
 MAX_DEPTH_RATIO = 4.0  # of a zone's far edge to its near edge; limits the extrapolation into the hidden part
 
 
@@ -25,6 +26,8 @@ def estimate_perspective(result: CountResult, geometry: SceneGeometry, zone: Zon
     if geometry.calibration and np.isfinite(geometry.calibration.ground.map_to_world(zone.outline)).all():
         return Perspective(geometry.calibration.ground, "the ground plane")
     points, sizes = select_sized_heads(result, zone.head_region)
+    if len(points) < MIN_ZONE_HEAD_COUNT:
+        points, sizes = select_sized_heads(result, shapely.box(0, 0, *geometry.size))
     top, bottom = zone.outline[:, 1].min(), zone.outline[:, 1].max()
     middle = (top + bottom) / 2
     if len(points) < MIN_PERSPECTIVE_HEAD_COUNT or np.ptp(points[:, 1]) < (bottom - top) / 10:
