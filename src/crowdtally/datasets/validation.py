@@ -11,8 +11,8 @@ import numpy as np
 from crowdtally.datasets.annotation import Annotation, Fault
 from crowdtally.datasets.count_ranges import name_count_range
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset, describe_classes, fold_class
+from crowdtally.datasets.directories import normalize_name
 from crowdtally.datasets.duplicates import Fingerprint, compute_fingerprint, find_shared_images
-from crowdtally.datasets.file_index import normalize_name
 from crowdtally.errors import DatasetError, ImageError
 from crowdtally.inference.concurrency import map_concurrently
 from crowdtally.inference.decoding import ImageReader

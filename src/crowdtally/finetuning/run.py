@@ -121,7 +121,7 @@ def finetune_model(
             fit = score_results(count_samples(CrowdCounter(path, device=device), verified), dataset.name)
             if (message := describe_excessive_error(fit, "training")) and not keep_worse:
                 raise CrowdtallyError(f"{output_path}: not written, because {message}. {FAILURE_ADVICE}")
-            if message := message or (after and describe_excessive_error(after, "held-out")):
+            if message := message or (describe_excessive_error(after, "held-out") if after else None):
                 warnings.append(message)
             if quantize:
                 selected = select_samples(samples, QUANTIZATION_IMAGE_COUNT)

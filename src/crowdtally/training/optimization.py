@@ -29,7 +29,7 @@ class Muon(muon.Muon):
         dtype = torch.float32 if self.param_groups[0]["params"][0].is_cpu else torch.bfloat16
         # The optimiser has no argument for the dtype.
         with patch.object(muon, "zeropower_via_newtonschulz", partial(muon.zeropower_via_newtonschulz, dtype=dtype)):
-            return super().step(closure)
+            return super().step(closure)  # type: ignore[no-untyped-call]
 
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {

@@ -2,7 +2,7 @@
 
 import torch
 from lightning_fabric import Fabric
-from timm.layers import convert_sync_batchnorm
+from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from crowdtally.networks.network import CrowdNetwork
@@ -22,7 +22,8 @@ def synchronize_batch_norms(network: CrowdNetwork) -> None:
     """Skip the predictors of a multi-branch head: a process without an image for one would never join its reduction."""
     for module in network.children():
         if module is not network.predictors or len(network.predictors) == 1:
-            convert_sync_batchnorm(module)  # torch's converter drops the activation of timm's BatchNormAct2d
+            # torch's converter drops the activation of timm's BatchNormAct2d.
+            convert_sync_batchnorm(module)
 
 
 class WeightUpdater:
