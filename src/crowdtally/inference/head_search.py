@@ -80,7 +80,8 @@ def detect_view_heads(image: Image.Image, side: float, angle: int) -> Heads:
     cosine, sine = math.cos(math.radians(angle)), math.sin(math.radians(angle))
     offsets = (peaks[:, :2] - np.divide(view.size, 2)) @ np.array([[cosine, sine], [-sine, cosine]])
     is_inside = (np.abs(offsets) <= np.divide(size, 2) + sizes[:, None] / 4).all(axis=1)
-    return np.column_stack([(offsets / size + 0.5) * image.size, sizes / scale, peaks[:, 2]])[is_inside]
+    heads: Heads = np.column_stack([(offsets / size + 0.5) * image.size, sizes / scale, peaks[:, 2]])[is_inside]
+    return heads
 
 
 def remove_weak_duplicates(heads: Heads) -> Heads:
