@@ -35,7 +35,7 @@ def write_labelled_image(image_path, points=POINTS):
     write_file(write_image(image_path).with_suffix(".txt"), format_rows(points))
 
 
-def read_points(path, split="all", classes=None):
+def read_points(path, split="all", **options):
     """Return the points by image name, rounded to hundredths."""
-    samples = load_dataset(path, classes=classes).read_split(split)
+    samples = load_dataset(path, **options).read_split(split)
     return {sample.image_path.name: sample.points.astype(float).round(2).tolist() for sample in samples}

@@ -140,13 +140,6 @@ def test_missing_label_file_is_background_only_in_yolo(tmp_path, row, expected):
     assert read_points(tmp_path, "train") == {"a.jpg": [[100, 50]]} | expected
 
 
-def test_yolo_polygons_are_refused(tmp_path):
-    write_image(tmp_path / "a.jpg")
-    write_file(tmp_path / "a.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5 0.1 0.5\n")
-    with pytest.raises(DatasetError, match=r"a\.txt.*polygons"):
-        read_points(tmp_path)
-
-
 def test_cvat_video_tracks(tmp_path):
     for frame in range(6):
         write_image(tmp_path / f"images/frame_{frame:06d}.PNG")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, DeviceOption, OverwriteOption
+from crowdtally.cli.options import ClassesOption, ColumnsOption, DeviceOption, OverwriteOption
 from crowdtally.errors import DatasetError, require_extra
 from crowdtally.files import OutputGuard, write_atomically
 
@@ -17,6 +17,7 @@ def run_calibrate(
     output: Annotated[Path, typer.Option(help="The calibrated model file.")],
     quantize: Annotated[bool, typer.Option(help="First convert the graph to int8, which is faster on a CPU.")] = False,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     overwrite: OverwriteOption = False,
     device: DeviceOption = "cpu",
 ) -> None:
@@ -30,7 +31,7 @@ def run_calibrate(
     check_model_output(output, OutputGuard([resolve_model_path(model), *data], overwrite=overwrite))
     train_sets, validation_sets = {}, {}
     for path in data:
-        dataset = load_dataset(path, classes=classes)
+        dataset = load_dataset(path, classes=classes, columns=columns)
         name = str(path) if dataset.name in train_sets else dataset.name
         train_sets[name], validation_sets[name] = split_for_training(dataset)
         if not validation_sets[name]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, JsonOption, OverwriteOption
+from crowdtally.cli.options import ClassesOption, ColumnsOption, JsonOption, OverwriteOption
 from crowdtally.cli.progress import track_progress
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.files import OutputGuard, build_tag
@@ -78,6 +78,7 @@ def write_plots(report: ValidationReport, histogram_path: Path, contact_sheet_pa
 def run_validate(
     data: DataArgument,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     as_json: JsonOption = False,
     report_directory: Annotated[
         Path | None,
@@ -89,7 +90,7 @@ def run_validate(
     from crowdtally.datasets.loading import load_dataset
     from crowdtally.datasets.validation import validate_dataset
 
-    dataset = load_dataset(data, classes=classes)
+    dataset = load_dataset(data, classes=classes, columns=columns)
     guard = OutputGuard(dataset.input_paths, overwrite=overwrite)
     plot_paths = [guard.check_path(report_directory / name, REPORT_TAG) for name in REPORT_NAMES if report_directory]
     report = validate_dataset(dataset, lambda reports, total: track_progress(reports, dataset.name, total))
@@ -123,6 +124,7 @@ def run_convert(
     output_format: FormatOption,
     output_path: OutputOption,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     split: Annotated[str | None, typer.Option(help="Convert only this split of the dataset.")] = None,
     copy_images: Annotated[bool, typer.Option("--copy-images", help="Copy the images beside the output.")] = False,
     skip_missing: Annotated[
@@ -134,7 +136,7 @@ def run_convert(
     from crowdtally.datasets.conversion import collect_annotations, write_labels
     from crowdtally.datasets.loading import load_dataset
 
-    dataset = load_dataset(data, classes=classes)
+    dataset = load_dataset(data, classes=classes, columns=columns)
     annotations = collect_annotations(dataset, split=split, skip_missing=skip_missing)
     guard = OutputGuard([*dataset.input_paths, *{item.label_path for item in annotations}], overwrite=overwrite)
     written = write_labels(annotations, output_format, output_path, copy_images=copy_images, guard=guard)

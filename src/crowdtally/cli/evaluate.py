@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, DeviceOption, JsonOption, ModelOption, OverwriteOption, ScaleOption
+from crowdtally.cli.options import (
+    ClassesOption,
+    ColumnsOption,
+    DeviceOption,
+    JsonOption,
+    ModelOption,
+    OverwriteOption,
+    ScaleOption,
+)
 from crowdtally.cli.progress import track_progress
 from crowdtally.errors import CrowdtallyError, UsageError
 from crowdtally.files import OutputGuard, build_tag
@@ -28,16 +36,16 @@ WORST_PANEL_COUNT = 6
 PLOT_SUFFIXES, PLOT_TAG = ("-counts.png", "-worst.jpg"), build_tag("evaluation-report")
 
 
-def expand_dataset_path(path: Path, classes: list[str] | None) -> list[Dataset]:
+def expand_dataset_path(path: Path, classes: list[str] | None, columns: str | None) -> list[Dataset]:
     """Load `path`. A directory of benchmarks, such as ShanghaiTech's two parts, gives each of them."""
     from crowdtally.datasets.loading import SeveralDatasetsError, load_dataset
 
     try:
-        return [load_dataset(path, classes=classes)]
+        return [load_dataset(path, classes=classes, columns=columns)]
     except SeveralDatasetsError as error:
         if error.has_other_images or not all(item.is_dir() and item != path for item in error.dataset_paths):
             raise
-        return [load_dataset(item, classes=classes) for item in error.dataset_paths]
+        return [load_dataset(item, classes=classes, columns=columns) for item in error.dataset_paths]
 
 
 def write_plots(
@@ -81,6 +89,7 @@ def run_evaluate(
         str | None, typer.Option(help="`train`, `val`, `test` or `all`. Default: test, else val, else all.")
     ] = None,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     as_json: JsonOption = False,
     csv_path: Annotated[Path | None, typer.Option("--csv", help="Write one row per image to this file.")] = None,
     report_directory: Annotated[
@@ -122,7 +131,7 @@ def run_evaluate(
 
     for path in data:
         with report_errors():
-            datasets += expand_dataset_path(path, classes)
+            datasets += expand_dataset_path(path, classes, columns)
     input_paths = [counter.model_path, *data, *(path for dataset in datasets for path in dataset.input_paths)]
     guard = OutputGuard(input_paths, overwrite=overwrite)
     requested_paths = dict.fromkeys([csv_path, report_directory and report_directory / "images.csv"])

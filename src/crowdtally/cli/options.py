@@ -13,6 +13,10 @@ ScaleOption = Annotated[
 ClassesOption = Annotated[
     list[str] | None, typer.Option("--class", help="Label class to count, where there are several. Repeatable.")
 ]
+ColumnsOption = Annotated[
+    str | None,
+    typer.Option("--columns", help="A label table's columns: all in order (`id,x,y`), or by header (`x=Col,y=Row`)."),
+]
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an existing output file, unless it is an input.")
 ]

@@ -42,6 +42,9 @@ class Annotation:
     image_size: tuple[int, int] | None = None  # width and height, as the label file declares them
     is_normalized: bool = False  # points and box_sizes are fractions of the image size
     has_optional_boxes: bool = False  # boxes are labels only if the dataset has no points
+    round_classes: frozenset[str] = frozenset()  # the classes that have circles or ellipses
+    ignores_orientation: bool = False  # the tool shows the stored pixels, without their EXIF orientation
+    may_repeat_image_size: bool = False  # box_sizes are columns `width` and `height`, which may be the image's
     image_directory: str = ""  # where the label file says that image_name is, relative to the label file
     embedded_image: str | None = None  # base64
     image_path: Path | None = None  # None: not found, or not yet resolved
@@ -75,10 +78,21 @@ class Instance(NamedTuple):
     y: float
     class_name: str = ""
     box_size: tuple[float, float] | None = None
+    is_round: bool = False
 
 
 def convert_box(left: float, top: float, right: float, bottom: float, class_name: str) -> Instance:
     return Instance((left + right) / 2, (top + bottom) / 2, class_name, (abs(right - left), abs(bottom - top)))
+
+
+def convert_polygon(vertices: Iterable[Sequence[float]], class_name: str) -> Instance:
+    """Return the bounding box of `vertices`."""
+    xs, ys = zip(*((float(x), float(y)) for x, y in vertices), strict=True)
+    return convert_box(min(xs), min(ys), max(xs), max(ys), class_name)
+
+
+def convert_ellipse(x: float, y: float, radius_x: float, radius_y: float, class_name: str) -> Instance:
+    return Instance(x, y, class_name, (2 * abs(radius_x), 2 * abs(radius_y)), is_round=True)
 
 
 def compute_model_mark(points: FloatArray) -> str:
@@ -109,6 +123,7 @@ def build_annotation(
         points,
         box_sizes=box_sizes,
         class_names=tuple(str(instance.class_name) for instance in instances),
+        round_classes=frozenset(str(instance.class_name) for instance in instances if instance.is_round),
         is_model_labelled=has_valid_mark(pixel_points, marks),
         **fields,
     )

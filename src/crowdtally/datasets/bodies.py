@@ -4,8 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from crowdtally.datasets.annotation import Annotation, FloatArray, Instance
 
@@ -15,6 +17,7 @@ COCO_KEYPOINT_COUNT = 17
 COCO_HEAD_KEYPOINT_COUNT = 5  # nose, eyes and ears
 HEAD_DEPTH = 0.1  # of a body box's height, from its top to the centre of the head
 MIN_BODY_ASPECT_RATIO = 1.6  # median height / width; head boxes are near 1.2
+IGNORED_BOX_WARNING = "rectangles and circles are ignored, because the dataset is labelled with points"
 ESTIMATE_WARNING = "some heads are estimated from body labels, so localisation scores are approximate"
 
 
@@ -44,20 +47,33 @@ def locate_head(
     return None
 
 
+def get_point_mask(annotation: Annotation) -> NDArray[np.bool_]:
+    box_sizes = annotation.box_sizes
+    return np.ones(len(annotation.points), bool) if box_sizes is None else np.isnan(box_sizes[:, 0])
+
+
 def discard_optional_boxes(annotations: Sequence[Annotation]) -> list[Annotation]:
-    """Drop the rectangles of a labelling tool if the dataset has points: they then mark regions, not heads."""
-    if not any(len(item.points) and (item.box_sizes is None or np.isnan(item.box_sizes).any()) for item in annotations):
+    """Drop a labelling tool's boxes if the dataset has points: they then mark regions, not heads.
+
+    Circles and ellipses are kept if their class also has points.
+    """
+    point_masks = list(map(get_point_mask, annotations))
+    if not any(mask.any() for mask in point_masks):
         return list(annotations)
-    return [
-        replace(
-            item.select_points(np.isnan(item.box_sizes[:, 0])),
-            box_sizes=None,
-            warnings=(*item.warnings, "rectangles are ignored, because the dataset is labelled with points"),
-        )
-        if item.has_optional_boxes and item.box_sizes is not None
-        else item
-        for item in annotations
-    ]
+    point_classes = {
+        name
+        for item, mask in zip(annotations, point_masks, strict=True)
+        for name in compress(item.class_names or (), mask)
+    }
+
+    def discard_boxes(item: Annotation, point_mask: NDArray[np.bool_]) -> Annotation:
+        if not item.has_optional_boxes or item.box_sizes is None:
+            return item
+        is_kept = point_mask | np.isin(item.class_names or (), list(item.round_classes & point_classes))
+        warnings = item.warnings if is_kept.all() else (*item.warnings, IGNORED_BOX_WARNING)
+        return replace(item.select_points(is_kept), box_sizes=None, warnings=warnings)
+
+    return list(map(discard_boxes, annotations, point_masks))
 
 
 def relocate_body_boxes(annotations: Sequence[Annotation]) -> list[Annotation]:

@@ -11,7 +11,9 @@ import numpy as np
 
 from crowdtally.datasets.annotation import Annotation, Fault, LabelFile, UnrecognizedFileError
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset, SplitLabels
-from crowdtally.datasets.file_index import ImageIndex, count_common_prefix, detect_split, normalize_name
+from crowdtally.datasets.directories import normalize_name
+from crowdtally.datasets.file_index import ImageIndex, count_common_prefix, detect_split
+from crowdtally.datasets.readers.columns import ColumnSelection
 from crowdtally.datasets.readers.registry import LABEL_SUFFIXES, TOOL_FORMATS, read_label_file
 from crowdtally.datasets.readers.yolo import YoloSettings, is_settings_file, read_yolo_settings
 from crowdtally.datasets.resolution import interpret_boxes, merge_items, parse_safely, resolve_item
@@ -48,12 +50,13 @@ class LabelCollection:
         files: Sequence[Path],
         images: ImageIndex,
         yolo_settings: YoloSettings,
+        columns: ColumnSelection | None,
         *,
         has_backgrounds: bool = True,
     ) -> None:
         self.root, self.images = root, images
         self.has_backgrounds = has_backgrounds  # false for one file, whose neighbours' label files are not read
-        self.yolo_settings = yolo_settings
+        self.yolo_settings, self.columns = yolo_settings, columns
         self.read_file = cache(partial(parse_safely, parse_file=self.parse_file))
         self.splits_by_image: dict[Path, str] = {}
         label_paths = []
@@ -66,7 +69,7 @@ class LabelCollection:
         self.splits_by_file = {path: self.detect_file_split(path) for path in label_paths}
 
     def parse_file(self, path: Path) -> LabelFile:
-        label_file = read_label_file(path, self.yolo_settings)
+        label_file = read_label_file(path, self.yolo_settings, self.columns)
         if not label_file.format_name and not self.images.find_image(path, None):
             raise UnrecognizedFileError("the file is empty, and no image has its name")
         return label_file

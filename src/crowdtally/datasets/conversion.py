@@ -12,7 +12,8 @@ from crowdtally.datasets import writers
 from crowdtally.datasets.annotation import Annotation
 from crowdtally.datasets.archives import is_temporary
 from crowdtally.datasets.dataset import Dataset
-from crowdtally.datasets.file_index import detect_split, normalize_name
+from crowdtally.datasets.directories import normalize_name
+from crowdtally.datasets.file_index import detect_split
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.errors import DatasetError, UsageError
 from crowdtally.files import OutputGuard, write_atomically

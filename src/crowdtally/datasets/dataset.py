@@ -117,7 +117,7 @@ class Dataset:
         if missing:
             cause = (
                 f"{len(missing):,} of the {len(annotations):,} labelled images were not found, "
-                f"such as {missing[0].display_name!r}"
+                f"such as {missing[0].image_name or missing[0].display_name!r}"
             )
             if not samples:
                 hint = "" if missing[0].image_name else " (a file that names no image labels the one with its own name)"

@@ -11,13 +11,13 @@ from pathlib import Path, PurePosixPath
 
 from crowdtally.batch.discovery import has_image_suffix, is_overlay_name
 from crowdtally.datasets.annotation import Annotation
+from crowdtally.datasets.directories import SPLIT_PATTERN, is_other_directory, normalize_name
 from crowdtally.errors import DatasetError
 
 MAX_FILE_COUNT = 2_000_000
-SPLIT_PATTERN = re.compile(r"(?:obj_)?(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:data|set|images|\d{4}))?")
 IMAGE_DIRECTORY_PATTERN = re.compile(r"(?:.*[-_ ]|jpeg)?(?:image|img|photo|frame|picture)s?(?:[-_ ].*)?", re.IGNORECASE)
-# Label Studio's upload prefix, and the affixes of the benchmarks' label files.
-STEM_AFFIX_PATTERN = re.compile(r"^(?:[0-9a-f]{8}-|gt_)|_ann$")
+STEM_AFFIX_PATTERN = re.compile(r"^gt_|_ann$|[-_]points$")  # of the benchmarks' and QuPath's label files
+UPLOAD_PREFIX_PATTERN = re.compile(r"[0-9a-f]{8}-")  # Label Studio's
 
 
 def walk_files(directory: Path, max_depth: int | None = None) -> Iterator[Path]:
@@ -51,8 +51,9 @@ def normalize_path(path: Path) -> Path:
     return short_path if short_path == path or short_path.resolve() == path.resolve() else path.resolve()
 
 
-def normalize_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def normalize_upload_name(stem: str) -> str:
+    """Return `stem` as Label Studio stores it, by the rule of Django's `get_valid_filename`."""
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFD", stem).lstrip().replace(" ", "_")).casefold()
 
 
 def detect_split(names: Iterable[str]) -> str | None:
@@ -76,12 +77,14 @@ def count_common_prefix(*sequences: Sequence[str]) -> int:
 
 
 class ImageIndex:
-    """Finds an image by name, whatever its suffix, its letter case or the directory it was labelled in.
+    """Finds an image by name, whatever its suffix or letter case, unless it is in another camera's directory.
 
-    `paths` is consumed on first use. `fallback_paths` is searched only if `paths` holds no image.
+    `paths` is consumed on first use. `fallback_paths` is searched only if `paths` holds no image. `roots` are
+    the directories that were searched, whose own names do not distinguish images.
     """
 
-    def __init__(self, paths: Iterable[Path], fallback_paths: Iterable[Path] = ()) -> None:
+    def __init__(self, paths: Iterable[Path], fallback_paths: Iterable[Path], roots: Sequence[Path]) -> None:
+        self._roots = roots
         self._sources = (paths, fallback_paths)
 
     @cached_property
@@ -98,10 +101,46 @@ class ImageIndex:
             paths_by_key[f"{path.parent.name}/{stem}"].append(path)
         return paths_by_key
 
+    @cached_property
+    def _paths_by_upload_name(self) -> dict[str, list[Path]]:
+        paths_by_name = defaultdict(list)
+        for path in self.paths:
+            paths_by_name[normalize_upload_name(path.stem)].append(path)
+        return paths_by_name
+
+    @cached_property
+    def _image_directory_names(self) -> set[str]:
+        directories = {path.parent for path in self.paths}
+        return {normalize_name(name) for directory in directories for name in directory.absolute().parts}
+
     def find_candidates(self, stem: str, directory_name: str = "") -> list[Path]:
+        """Return the images with `stem`, else those that a tool's renaming turns into `stem`."""
         stem = normalize_name(stem)
-        keys = (f"{directory_name}/{stem}", stem, STEM_AFFIX_PATTERN.sub("", stem))
-        return next((self._paths_by_key[key] for key in keys if key in self._paths_by_key), [])
+        bare_stem = STEM_AFFIX_PATTERN.sub("", stem)
+        keys = [f"{directory_name}/{stem}", stem, bare_stem]
+        if has_image_suffix(bare_stem):  # such as photo.jpg.txt
+            keys.append(bare_stem.rpartition(".")[0])
+        candidates = next((self._paths_by_key[key] for key in keys if key in self._paths_by_key), [])
+        if not candidates and (prefix := UPLOAD_PREFIX_PATTERN.match(stem)):
+            return self._paths_by_upload_name.get(normalize_upload_name(stem[prefix.end() :]), [])
+        return candidates
+
+    def get_directory_names(self, path: Path) -> Sequence[str]:
+        """Return the directories from the innermost root to the file `path`."""
+        parts = path.parts[:-1]
+        root_lengths = [len(root.parts) for root in self._roots if parts[: len(root.parts)] == root.parts]
+        return parts[max(root_lengths, default=0) :]
+
+    def is_in_other_directory(self, image_path: Path, label_path: Path, stated_names: Sequence[str]) -> bool:
+        label_names, image_names = map(self.get_directory_names, (label_path, image_path))
+        prefix_length = count_common_prefix(label_names, image_names)
+
+        def holds_other_images(name: str) -> bool:
+            return name in self._image_directory_names and name not in map(normalize_name, image_path.absolute().parts)
+
+        return is_other_directory(
+            stated_names, label_names[prefix_length:], image_names[prefix_length:], holds_other_images
+        )
 
     def locate_image(self, annotation: Annotation) -> Path | None:
         """Return the file at the path that `annotation` states, else the best match by name."""
@@ -118,8 +157,7 @@ class ImageIndex:
         name = PurePosixPath((image_name or label_path.as_posix()).replace("\\", "/"))
         stem = name.stem if image_name is None or is_image_path(name) else name.name
         candidates = self.find_candidates(stem, name.parent.name)
-        if image_name is None and is_image_path(PurePosixPath(stem)):  # such as photo.jpg.txt
-            candidates = candidates or self.find_candidates(PurePosixPath(stem).stem, name.parent.name)
+        stated_names = name.parts[:-1] if image_name else ()
         if split_name := split_name or detect_split(name.parts[-3:-1]):
             # Names restart in each split, so an image in the directory of another split is a different image.
             candidates = [
@@ -128,6 +166,7 @@ class ImageIndex:
                 if detect_split(path.parts[count_common_prefix(path.parts, label_path.parts) : -1])
                 in (split_name, None)
             ]
+        candidates = [path for path in candidates if not self.is_in_other_directory(path, label_path, stated_names)]
         if len(candidates) < 2:
             return candidates[0] if candidates else None
 

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, Fault, UnrecognizedFileError
+from crowdtally.datasets.annotation import Annotation, Fault, UnrecognizedFileError, parse_image_size
 from crowdtally.datasets.archives import create_temporary_directory
 from crowdtally.datasets.bodies import discard_optional_boxes, relocate_body_boxes
 from crowdtally.datasets.dataset import SplitLabels
@@ -60,11 +60,21 @@ def scale_annotation(annotation: Annotation, factors: Sequence[float]) -> Annota
 
 
 def rotate_upright(annotation: Annotation, size: tuple[int, int], orientation: int) -> Annotation:
-    """Convert labels of the stored pixels to the upright frame of `size`, for EXIF orientations 5 to 8."""
-    points = annotation.points[:, ::-1]
-    points = np.where([orientation in (6, 7), orientation in (7, 8)], np.subtract(size, points), points)
-    box_sizes = None if annotation.box_sizes is None else annotation.box_sizes[:, ::-1]
+    """Convert labels of the stored pixels to the upright frame of `size`."""
+    axes = [1, 0] if orientation in AXIS_SWAPPING_ORIENTATIONS else [0, 1]
+    points = annotation.points[:, axes]
+    points = np.where([orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)], np.subtract(size, points), points)
+    box_sizes = None if annotation.box_sizes is None else annotation.box_sizes[:, axes]
     return replace(annotation, points=points, box_sizes=box_sizes)
+
+
+def separate_image_size(annotation: Annotation, size: tuple[int, int]) -> Annotation:
+    """Return points instead of boxes if every box is as large as the image: the table's sizes are then the image's."""
+    box_sizes = annotation.box_sizes
+    if box_sizes is None or np.ptp(box_sizes, axis=0).any() or box_sizes[0].max() < max(size):
+        return annotation
+    declared_size = parse_image_size(*box_sizes[0])
+    return replace(annotation, points=annotation.points - box_sizes / 2, box_sizes=None, image_size=declared_size)
 
 
 def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
@@ -76,6 +86,10 @@ def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
         if annotation.is_normalized:
             raise
         return annotation  # whatever decodes the image reports it
+    if annotation.ignores_orientation:
+        annotation = rotate_upright(annotation, size, orientation)
+    if annotation.may_repeat_image_size:
+        annotation = separate_image_size(annotation, size)
     declared_size = annotation.image_size or size
     if annotation.is_normalized:
         annotation = scale_annotation(annotation, declared_size)
@@ -105,7 +119,8 @@ def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation
     else:
         annotation = replace(annotation, embedded_image=None)
     annotation = replace(annotation, image_path=image_path)
-    if image_path and (annotation.is_normalized or annotation.image_size):
+    needs_size = annotation.is_normalized or annotation.image_size or annotation.may_repeat_image_size
+    if image_path and (needs_size or annotation.ignores_orientation):
         return fit_to_image(annotation, image_path)
     if annotation.is_normalized and annotation.image_size:
         return scale_annotation(annotation, annotation.image_size)

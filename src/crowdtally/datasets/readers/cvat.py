@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -13,12 +15,15 @@ from crowdtally.datasets.annotation import (
     LabelFile,
     build_annotation,
     convert_box,
+    convert_ellipse,
     parse_image_size,
 )
 from crowdtally.datasets.bodies import locate_head
 from crowdtally.datasets.file_index import detect_split
 
 MAX_FRAME_COUNT = 1_000_000
+
+type Track = list[tuple[int, Instance]]  # frame index, object
 
 
 def parse_points(element: Element) -> list[tuple[float, float]]:
@@ -34,6 +39,9 @@ def read_shape(element: Element, class_name: str) -> list[Instance]:
     if element.tag == "box":
         left, top, right, bottom = (float(element.attrib[key]) for key in ("xtl", "ytl", "xbr", "ybr"))
         return [convert_box(left, top, right, bottom, class_name)]
+    if element.tag == "ellipse":
+        x, y, radius_x, radius_y = (float(element.attrib[key]) for key in ("cx", "cy", "rx", "ry"))
+        return [convert_ellipse(x, y, radius_x, radius_y, class_name)]
     if element.tag == "skeleton" and (joints := element.findall("points")):
         keypoints = np.array([(*parse_points(joint)[0], joint.get("outside") != "1") for joint in joints])
         head = locate_head(keypoints, [joint.get("label", "") for joint in joints], class_name)
@@ -54,19 +62,29 @@ def read_image(path: Path, image: Element, image_directory: str) -> Annotation:
     )
 
 
-def read_tracks(path: Path, root: Element) -> list[Annotation]:
-    """Return the frames from the first to the last that has a shape. Frames outside that range are unlabelled."""
-    instances: dict[int, list[Instance]] = defaultdict(list)
-    for track in root.findall("track"):
-        for shape in track:
-            instances[int(shape.attrib["frame"])] += read_shape(shape, track.get("label", ""))
-    occupied_frames = [frame for frame, items in instances.items() if items]
-    if not occupied_frames:
-        return []
-    step = re.search(r"step=([1-9]\d*)", root.findtext("meta//frame_filter") or "")
-    frame_range = range(min(occupied_frames), max(occupied_frames) + 1, int(step[1]) if step else 1)
+def list_labelled_frames(tracks: Sequence[Track], step: int) -> list[int]:
+    """Return the frames that have a shape, and those between the first and last frame of the multi-frame tracks.
+
+    CVAT exports a shape as a track of one frame, which says nothing about the frames around it.
+    """
+    point_tracks = [track for track in tracks if any(instance.box_size is None for _, instance in track)]
+    frame_sets = [{frame for frame, _ in track} for track in point_tracks or tracks]
+    tracked_frames = [frame for frames in frame_sets if len(frames) > 1 for frame in frames]
+    frame_range = range(min(tracked_frames), max(tracked_frames) + 1, step) if tracked_frames else range(0)
     if len(frame_range) > MAX_FRAME_COUNT:
         raise ValueError(f"the tracks span more than {MAX_FRAME_COUNT:,} frames")
+    return sorted(set(frame_range).union(*frame_sets))
+
+
+def read_tracks(path: Path, root: Element) -> list[Annotation]:
+    tracks = [
+        [(int(shape.attrib["frame"]), item) for shape in track for item in read_shape(shape, track.get("label", ""))]
+        for track in root.findall("track")
+    ]
+    instances: dict[int, list[Instance]] = defaultdict(list)
+    for frame, instance in chain.from_iterable(tracks):
+        instances[frame].append(instance)
+    step = re.search(r"step=([1-9]\d*)", root.findtext("meta//frame_filter") or "")
     size = parse_image_size(root.findtext("meta//original_size/width"), root.findtext("meta//original_size/height"))
     return [
         build_annotation(
@@ -77,7 +95,7 @@ def read_tracks(path: Path, root: Element) -> list[Annotation]:
             has_optional_boxes=True,
             is_video_frame=True,
         )
-        for frame in sorted({*frame_range, *occupied_frames})
+        for frame in list_labelled_frames(tracks, int(step[1]) if step else 1)
     ]
 
 

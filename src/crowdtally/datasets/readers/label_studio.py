@@ -1,6 +1,8 @@
 """Label Studio: a JSON list of tasks, whose coordinates are percentages."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -11,16 +13,22 @@ from crowdtally.datasets.annotation import (
     Instance,
     LabelFile,
     build_annotation,
-    convert_box,
+    convert_ellipse,
+    convert_polygon,
     parse_image_size,
 )
 from crowdtally.datasets.file_index import detect_split, is_image_path
 from crowdtally.errors import DatasetError
 
+SHAPE_TYPES = ("keypointlabels", "rectanglelabels", "ellipselabels", "keypoint", "rectangle", "ellipse")
+CLASS_TYPES = ("labels", "choices")
+
 
 def parse_image_url(url: str) -> str:
     """Return the path in an upload, local-storage or web URL. The URL is never fetched."""
     parts = urlsplit(url)
+    if "/data/upload/" in parts.path or url.startswith("upload/"):  # its directory is the project's number
+        return PurePosixPath(unquote(parts.path)).name
     if not parts.scheme and not url.startswith("/data/"):
         return url
     return parse_qs(parts.query.replace("+", "%2B")).get("d", [unquote(parts.path)])[0]
@@ -35,15 +43,43 @@ def get_image_name(data: Mapping[str, Any]) -> str:
     return name or parse_image_url(data["image"])
 
 
-def read_result(result: Mapping[str, Any]) -> Instance | None:
-    value, result_type = result.get("value", {}), result.get("type")
-    class_name = next(iter(value.get(result_type) or value.get("labels") or ()), "")
-    if result_type in ("keypointlabels", "keypoint"):
-        return Instance(float(value["x"]) / 100, float(value["y"]) / 100, class_name)
-    if result_type in ("rectanglelabels", "rectangle"):
-        left, top, width, height = (float(value[key]) / 100 for key in ("x", "y", "width", "height"))
-        return convert_box(left, top, left + width, top + height, class_name)
-    return None
+def convert_rectangle(result: Mapping[str, Any], class_name: str) -> Instance:
+    """Return the bounding box of a rectangle, which is rotated clockwise about its corner (x, y), in pixels."""
+    value = result["value"]
+    left, top, width, height = (float(value[key]) / 100 for key in ("x", "y", "width", "height"))
+    angle = math.radians(value.get("rotation") or 0)
+    aspect_ratio = result["original_width"] / result["original_height"] if angle else 1
+    cos, sin = math.cos(angle), math.sin(angle)
+    corners = [
+        (left + x * cos - y * sin / aspect_ratio, top + x * sin * aspect_ratio + y * cos)
+        for x, y in product((0, width), (0, height))
+    ]
+    return convert_polygon(corners, class_name)
+
+
+def read_result(result: Mapping[str, Any], class_name: str) -> Instance:
+    value = result["value"]
+    x, y = float(value["x"]) / 100, float(value["y"]) / 100
+    if "radiusX" in value:
+        return convert_ellipse(x, y, float(value["radiusX"]) / 100, float(value["radiusY"]) / 100, class_name)
+    is_rectangle = "height" in value and not result["type"].startswith("keypoint")
+    return convert_rectangle(result, class_name) if is_rectangle else Instance(x, y, class_name)
+
+
+def read_results(results: Sequence[Mapping[str, Any]]) -> list[Instance]:
+    """Return one instance per region. A region has one result per control, such as KeyPoint and Labels, with one id."""
+    regions: dict[object, list[Mapping[str, Any]]] = {}
+    for index, result in enumerate(results):
+        value = result.get("value", {})
+        if result.get("type") in SHAPE_TYPES or (result.get("type") in CLASS_TYPES and "x" in value):
+            regions.setdefault((result.get("id") or index, value["x"], value["y"]), []).append(result)
+    instances = []
+    for region in regions.values():
+        class_names = (
+            name for key in (*SHAPE_TYPES, *CLASS_TYPES) for result in region for name in result["value"].get(key) or ()
+        )
+        instances.append(read_result(region[0], next(class_names, "")))
+    return instances
 
 
 def read_task(path: Path, task: Mapping[str, Any]) -> Annotation | None:
@@ -63,7 +99,7 @@ def read_task(path: Path, task: Mapping[str, Any]) -> Annotation | None:
     sized = next((result for result in results if "original_width" in result), data)
     return build_annotation(
         path,
-        [instance for result in results if (instance := read_result(result))],
+        read_results(results),
         marks,
         image_name=get_image_name(data),
         image_directory=data.get("image_directory", ""),

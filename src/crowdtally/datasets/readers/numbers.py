@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from crowdtally.errors import DatasetError
 
+PLAIN_PATTERN = re.compile(r"[-+0-9.e]*")
 GROUPING_PATTERN = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 NUMBER_PATTERN = re.compile(r"[-+]?(?:(?:\d[\d.,]*|[.,]\d+)(?<!,)(?:e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # No image is 100,000 pixels wide, so 123,456 has a decimal comma, while 1,234 may be either.
@@ -41,9 +43,12 @@ def detect_decimal_mark(cells: Sequence[tuple[int, str]], delimiter: str) -> str
     return "."
 
 
-def parse_numbers(cells: Sequence[tuple[int, str]], delimiter: str) -> list[float]:
-    """Parse (line number, text) cells that share one decimal mark."""
-    cells = [(line_number, clean_number(cell)) for line_number, cell in cells]
+def parse_numbers(texts: Sequence[str], line_numbers: Iterable[int], delimiter: str) -> list[float]:
+    """Parse cells that share one decimal mark. `line_numbers` has one item per cell."""
+    if delimiter != ";" and PLAIN_PATTERN.fullmatch("".join(texts)):
+        with suppress(ValueError):  # the common case needs none of the checks below
+            return list(map(float, texts))
+    cells = [(line_number, clean_number(text)) for line_number, text in zip(line_numbers, texts, strict=True)]
     for line_number, cell in cells:
         if not NUMBER_PATTERN.fullmatch(cell):
             raise DatasetError(

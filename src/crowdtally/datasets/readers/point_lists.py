@@ -35,6 +35,7 @@ def read_dotdotgoose(path: Path, document: Mapping[str, Any]) -> LabelFile:
             path,
             [Instance(point["x"], point["y"], name) for name, points in points_by_class.items() for point in points],
             image_name=image_name,
+            ignores_orientation=True,
         )
         for image_name, points_by_class in document["points"].items()
     ]

@@ -1,161 +1,32 @@
-"""Tables of points, with or without a header, as people and spreadsheets save them."""
+"""Tables of points or boxes, with or without a header, as people, spreadsheets and labelling tools save them."""
 
-import csv
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
-from crowdtally.datasets.annotation import Instance, LabelFile, UnrecognizedFileError, build_annotation
-from crowdtally.datasets.file_index import detect_split, is_image_path
-from crowdtally.datasets.readers.numbers import is_number, parse_numbers
+import numpy as np
+
+from crowdtally.datasets.annotation import (
+    Annotation,
+    FloatArray,
+    LabelFile,
+    UnrecognizedFileError,
+    has_valid_mark,
+    parse_image_size,
+)
+from crowdtally.datasets.file_index import detect_split
+from crowdtally.datasets.readers.columns import ColumnSelection, select_geometry
+from crowdtally.datasets.readers.layouts import Table, find_table, strip_imagej_suffix
+from crowdtally.datasets.readers.numbers import parse_numbers
+from crowdtally.datasets.readers.rows import is_comment
 from crowdtally.datasets.readers.via import read_via_rows
 from crowdtally.errors import DatasetError
 
-DELIMITERS = ("\t", ";", "|", " ", ",")  # the comma is last, because it is also a decimal mark
-MAX_TITLE_ROWS = 50
-SPREADSHEET_ERROR_PATTERN = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 TOTAL_PATTERN = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
-# Header cells are compared in lower case, without punctuation. The first name that is present wins.
-COLUMN_NAMES = {
-    "image": (
-        *("image", "imagepath", "imagename", "imagefile", "filename", "filepath", "file", "path"),
-        *("img", "photo", "picture", "imageid", "frame", "name"),
-    ),
-    "x": ("x", "xpx", "xpixel", "xpixels", "cx", "centerx", "centrex", "xcenter", "xcoord", "xcoordinate", "posx"),
-    "y": ("y", "ypx", "ypixel", "ypixels", "cy", "centery", "centrey", "ycenter", "ycoord", "ycoordinate", "posy"),
-    "class": ("class", "classname", "label", "category", "species"),
-    "split": ("split", "subset"),
-    "source": ("source",),
-    "shape": ("regionshapeattributes",),
-    "attributes": ("regionattributes",),
-}
+DOTDOTGOOSE_HEADER = ["survey id", "image"]
 
-
-class Row(NamedTuple):
-    line_number: int
-    cells: list[str]  # stripped, without trailing empty cells
-
-
-class Table(NamedTuple):
-    delimiter: str
-    columns: dict[str, int]
-    column_count: int
-    rows: list[Row]
-
-
-def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
-    """Yield the rows that are not empty."""
-    if delimiter == " ":
-        lines = [line.replace("\t", " ").strip(" ") for line in lines]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for raw_cells in reader:
-        cells = [cell.strip() for cell in raw_cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(reader.line_num, cells)
-
-
-def match_header(row: Row) -> dict[str, int] | None:
-    """Return the index of each known column, if `row` is a header."""
-    names = [re.sub(r"[\W_]", "", cell).lower() for cell in row.cells]
-    matches = {key: next((name for name in aliases if name in names), None) for key, aliases in COLUMN_NAMES.items()}
-    columns = {key: names.index(name) for key, name in matches.items() if name}
-    if not ({"x", "y"} <= columns.keys() or {"image", "shape"} <= columns.keys()):
-        return None
-    for name in matches.values():
-        if name and names.count(name) > 1:
-            raise DatasetError(f"line {row.line_number}: the header has several columns named {name!r}")
-    return columns
-
-
-def parse_table_with_header(lines: Sequence[str]) -> Table | None:
-    for delimiter in sorted(DELIMITERS, key=lambda delimiter: delimiter == " "):  # "x, y" is separated by a comma
-        for index, row in enumerate(islice(split_rows(lines[: 20 * MAX_TITLE_ROWS], delimiter), MAX_TITLE_ROWS)):
-            has_comment_mark = delimiter == " " and row.cells[0] == "#"
-            header = Row(row.line_number, row.cells[1:]) if has_comment_mark else row
-            if (columns := match_header(header)) and not (delimiter == " " and len(header.cells) > len(columns) + 1):
-                rows = [
-                    item for item in islice(split_rows(lines, delimiter), index + 1, None) if item.cells != row.cells
-                ]
-                return Table(delimiter, columns, len(header.cells), rows)
-    return None
-
-
-def is_data_row(row: Row) -> bool:
-    """Return whether `row` is numbers, or an image name and two numbers."""
-    if len(row.cells) == 3 and is_image_path(PurePosixPath(row.cells[0])):
-        return all(map(is_number, row.cells[1:]))
-    return len(row.cells) >= 2 and all(map(is_number, row.cells))
-
-
-def is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#") and not SPREADSHEET_ERROR_PATTERN.fullmatch(row.cells[0])
-
-
-def is_damaged_row(row: Row, column_count: int) -> bool:
-    """Return whether a row above the first valid one is data with a typing error, rather than a title."""
-    first, last = row.cells[0], row.cells[-1]
-    return (
-        is_number(first) or is_image_path(PurePosixPath(first)) or (len(row.cells) >= column_count and is_number(last))
-    )
-
-
-def parse_table_without_header(lines: Sequence[str]) -> Table:
-    for delimiter in DELIMITERS:
-        rows = [row for row in split_rows(lines, delimiter) if is_data_row(row) or not is_comment(row)]
-        start = next((index for index, row in enumerate(rows[:MAX_TITLE_ROWS]) if is_data_row(row)), None)
-        if start is None:
-            continue
-        cells = rows[start].cells
-        has_names = not is_number(cells[0])
-        titles = [row for row in rows[:start] if not is_damaged_row(row, len(cells))]
-        if titles and len(titles[-1].cells) == len(cells) and is_column_header(titles[-1]):
-            raise UnrecognizedFileError(f"the header {', '.join(titles[-1].cells)} has no columns named x and y")
-        if len(cells) > 3:
-            raise UnrecognizedFileError(f"{len(cells)} columns and no header; add a header that names x and y")
-        is_count_line = start > 0 and rows[0].cells == [str(len(rows) - 1)]
-        rows = [row for row in rows[is_count_line:] if row not in titles]
-        return Table(delimiter, {"image": 0, "x": 1, "y": 2} if has_names else {"x": 0, "y": 1}, len(cells), rows)
-    raise UnrecognizedFileError("found neither a header with the columns x and y nor rows of coordinates")
-
-
-def is_column_header(row: Row) -> bool:
-    """Return whether a row above the data names columns, which may not be in the order x, y."""
-    return bool(re.search(r"\b(row|col|axis|lat|lon|top|left)|\b[xy]\b", " ".join(row.cells), re.IGNORECASE))
-
-
-def check_first_column(values: Sequence[str]) -> None:
-    """Refuse three unnamed columns whose first is a row number or a constant, and so not x."""
-    if len(values) >= 3 and all(value.isdecimal() for value in values):
-        steps = {int(second) - int(first) for first, second in pairwise(values)}
-        if steps <= {0, 1} and int(values[0]) <= 1:
-            raise DatasetError("3 columns and no header are ambiguous: id,x,y or x,y,distance; add a header")
-
-
-def read_table(path: Path, lines: Sequence[str]) -> LabelFile:
-    csv.field_size_limit(2**31 - 1)
-    table = parse_table_with_header(lines)
-    if table is None:
-        table = parse_table_without_header(lines)
-        if table.column_count == 3 and "image" not in table.columns:
-            check_first_column([row.cells[0] for row in table.rows])
-    records: list[tuple[int, dict[str, str]]] = []
-    for line_number, cells in table.rows:
-        if len(cells) > table.column_count:
-            raise DatasetError(
-                f"line {line_number}: {len(cells)} cells where {table.column_count} are expected; "
-                f"put quotes around a value that contains {table.delimiter!r}"
-            )
-        record = {key: cells[index] if index < len(cells) else "" for key, index in table.columns.items()}
-        is_total = line_number == table.rows[-1].line_number and len(records) > 0 and TOTAL_PATTERN.fullmatch(cells[0])
-        if not (is_total or (len(cells) == 1 and is_comment(Row(line_number, cells)))):
-            records.append((line_number, record))
-    if "shape" in table.columns:
-        return read_via_rows(path, [record for _, record in records])
-    return group_records(path, records, table)
+type ImageKey = tuple[str | None, str]  # image name, split
 
 
 def unescape_cell(cell: str) -> str:
@@ -163,28 +34,100 @@ def unescape_cell(cell: str) -> str:
     return re.sub(r"^'(?=[=+\-@])", "", cell)
 
 
-def group_records(path: Path, records: Sequence[tuple[int, dict[str, str]]], table: Table) -> LabelFile:
-    """Return one annotation per image. A row whose x and y are both empty lists an image without adding a point."""
-    cells = [(line, record[key]) for line, record in records if record["x"] or record["y"] for key in "xy"]
-    coordinates = iter(parse_numbers(cells, table.delimiter))
-    has_names = "image" in table.columns
-    instances: dict[tuple[str | None, str], list[Instance]] = {} if has_names else {(None, ""): []}
-    marks: dict[tuple[str | None, str], set[str]] = {}
-    for line_number, record in records:
-        has_point = bool(record["x"] or record["y"])
-        if has_names and not record["image"]:
-            if has_point:
-                raise DatasetError(f"line {line_number}: the image cell is empty; name the image in every row")
-            continue
-        key = (unescape_cell(record["image"]), record.get("split", "").lower()) if has_names else (None, "")
-        image_instances = instances.setdefault(key, [])
-        marks.setdefault(key, set()).add(record.get("source", ""))
-        if has_point:
-            image_instances.append(
-                Instance(next(coordinates), next(coordinates), unescape_cell(record.get("class", "")))
+def select_data_rows(table: Table) -> Table:
+    """Return `table` without comments and a final total."""
+    rows = [row for row in table.rows if len(row.cells) > 1 or not is_comment(row)]
+    for line_number, cells in rows:
+        if len(cells) > table.column_count:
+            raise DatasetError(
+                f"line {line_number}: {len(cells)} cells where {table.column_count} are expected; "
+                f"put quotes around a value that contains {table.delimiter!r}"
             )
-    annotations = [
-        build_annotation(path, items, marks.get(key, ()), image_name=key[0], split_name=detect_split([key[1]]))
-        for key, items in instances.items()
-    ]
-    return LabelFile("table" if has_names else "text", annotations)
+    has_total = len(rows) > 1 and TOTAL_PATTERN.fullmatch(rows[-1].cells[0])
+    return table._replace(rows=rows[:-1] if has_total else rows)
+
+
+def get_cells(table: Table, role: str) -> list[str]:
+    index = table.columns.get(role, table.column_count)
+    return [cells[index] if index < len(cells) else "" for _, cells in table.rows]
+
+
+def parse_values(table: Table, roles: Sequence[str]) -> tuple[FloatArray, list[bool]]:
+    """Return one row of numbers per table row, and which rows have any. The other rows are zero."""
+    cells_by_row = list(zip(*(get_cells(table, role) for role in roles), strict=True))
+    has_values = list(map(any, cells_by_row))
+    texts = [text for cells in cells_by_row if any(cells) for text in cells]
+    line_numbers = (
+        row.line_number for row, has_value in zip(table.rows, has_values, strict=True) if has_value for _ in roles
+    )
+    values = np.zeros((len(table.rows), len(roles)))
+    values[np.array(has_values, bool)] = np.reshape(
+        parse_numbers(texts, line_numbers, table.delimiter), (-1, len(roles))
+    )
+    return values, has_values
+
+
+def convert_geometry(values: FloatArray, geometry: Sequence[str]) -> tuple[FloatArray, FloatArray | None]:
+    """Return the points and, for boxes, their sizes. `x` and `y` beside a size are the top left corner."""
+    origins, extents = values[:, :2], values[:, 2:]
+    if len(geometry) == 2:
+        return origins, None
+    if "right" in geometry:
+        return (origins + extents) / 2, np.abs(extents - origins)
+    return origins if "center_x" in geometry else origins + extents / 2, np.abs(extents)
+
+
+def group_rows(table: Table, has_points: Sequence[bool]) -> dict[ImageKey, list[int]]:
+    """Return the row indices of each image. A row without coordinates lists an image and adds no point."""
+    if "image" not in table.columns:
+        return {(None, ""): list(range(len(table.rows)))}
+    parse_name = cache(lambda cell: strip_imagej_suffix(unescape_cell(cell)))
+    groups: dict[ImageKey, list[int]] = {}
+    for index, (name, split) in enumerate(zip(get_cells(table, "image"), get_cells(table, "split"), strict=True)):
+        if name:
+            groups.setdefault((parse_name(name), split.lower()), []).append(index)
+        elif has_points[index]:
+            line_number = table.rows[index].line_number
+            raise DatasetError(f"line {line_number}: the image cell is empty; name the image in every row")
+    return groups
+
+
+def build_annotations(path: Path, table: Table, *, ignores_orientation: bool) -> list[Annotation]:
+    geometry = select_geometry(table.columns)
+    values, has_points = parse_values(table, geometry)
+    points, box_sizes = convert_geometry(values, geometry)
+    is_normalized = box_sizes is not None and bool(box_sizes.any() and max(points.max(), box_sizes.max()) <= 1)
+    image_sizes = None
+    if {"image_width", "image_height"} <= table.columns.keys():
+        image_sizes, _ = parse_values(table, ("image_width", "image_height"))
+    class_names, marks = list(map(cache(unescape_cell), get_cells(table, "class"))), get_cells(table, "source")
+    annotations = []
+    for (image_name, split), row_indices in group_rows(table, has_points).items():
+        indices = [index for index in row_indices if has_points[index]]
+        annotation = Annotation(
+            path,
+            points[indices],
+            image_name,
+            box_sizes=box_sizes[indices] if box_sizes is not None and indices else None,
+            class_names=tuple(class_names[index] for index in indices),
+            image_size=parse_image_size(*image_sizes[indices[0]]) if image_sizes is not None and indices else None,
+            is_normalized=is_normalized,
+            ignores_orientation=ignores_orientation,
+            may_repeat_image_size=geometry[2:] == ("width", "height") and geometry[0] == "x" and image_sizes is None,
+            split_name=detect_split([split]),
+            is_model_labelled=has_valid_mark(points[indices], {marks[index] for index in row_indices}),
+        )
+        annotations.append(annotation)
+    return annotations
+
+
+def read_table(path: Path, lines: Sequence[str], selection: ColumnSelection | None) -> LabelFile:
+    table = select_data_rows(find_table(path, lines, selection))
+    if "via_shape" in table.columns:
+        roles = ("image", "via_shape", "via_attributes")
+        return read_via_rows(path, zip(*(get_cells(table, role) for role in roles), strict=True))
+    is_dotdotgoose = list(table.header[:2]) == DOTDOTGOOSE_HEADER
+    if is_dotdotgoose and "class" not in table.header:
+        raise UnrecognizedFileError("x and y in DotDotGoose's counts are map coordinates; export its points")
+    annotations = build_annotations(path, table, ignores_orientation=is_dotdotgoose)
+    return LabelFile("table" if "image" in table.columns else "text", annotations)

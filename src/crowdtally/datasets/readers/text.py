@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from crowdtally.datasets.annotation import Annotation, FloatArray, LabelFile, UnrecognizedFileError
+from crowdtally.datasets.readers.columns import ColumnSelection
 from crowdtally.datasets.readers.tables import read_table
-from crowdtally.datasets.readers.yolo import YoloSettings, is_yolo_row, read_yolo
+from crowdtally.datasets.readers.yolo import YoloSettings, parse_yolo_rows, read_yolo
 from crowdtally.errors import DatasetError
 
 JHU_COLUMN_COUNT = 6  # x, y, width, height, occlusion (1 to 3), blur (0 or 1)
@@ -20,7 +21,7 @@ def parse_matrix(lines: list[str]) -> FloatArray | None:
     return None
 
 
-def read_text(path: Path, yolo_settings: YoloSettings) -> LabelFile:
+def read_text(path: Path, yolo_settings: YoloSettings, columns: ColumnSelection | None) -> LabelFile:
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
@@ -28,14 +29,16 @@ def read_text(path: Path, yolo_settings: YoloSettings) -> LabelFile:
         raise error_type('the file is not UTF-8 text; save it as UTF-8 ("CSV UTF-8" in a spreadsheet)') from error
     if not any(line.strip(' \t,;"\x1a') for line in lines):
         return LabelFile("", [Annotation(path, np.empty((0, 2)))])
+    if columns:
+        return read_table(path, lines, columns)
     rows = parse_matrix(lines)
     if rows is None:
-        if is_yolo_row(next(line for line in lines if line.strip()).split()):
-            raise DatasetError("YOLO rows must be numbers, equally many in each row; polygons are not heads")
+        if yolo_rows := parse_yolo_rows(lines):
+            return read_yolo(path, yolo_rows, yolo_settings)
     elif rows.shape[1] == 2:
         return LabelFile("text", [Annotation(path, rows)])
     elif rows.shape[1] == JHU_COLUMN_COUNT and np.isin(rows[:, 4:], range(4)).all() and rows[:, 1:4].max() > 1:
         return LabelFile("JHU-Crowd++", [Annotation(path, rows[:, :2], box_sizes=rows[:, 2:4])])
     elif rows.shape[1] >= 5:
-        return read_yolo(path, rows, yolo_settings)
-    return read_table(path, lines)
+        return read_yolo(path, rows.tolist(), yolo_settings)
+    return read_table(path, lines, None)

@@ -1,18 +1,26 @@
 """VGG Image Annotator 1 and 2: JSON exports, projects and CSV exports."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from crowdtally.datasets.annotation import Annotation, Instance, LabelFile, build_annotation, convert_box
+from crowdtally.datasets.annotation import (
+    Annotation,
+    Instance,
+    LabelFile,
+    build_annotation,
+    convert_box,
+    convert_ellipse,
+)
+from crowdtally.datasets.readers.columns import ALIASES, normalize_header
 
-CLASS_KEYS = ("class", "label", "category", "species", "type", "name")
+CLASS_KEYS = (*ALIASES["class"].split(), "name")
 
 
 def get_class_name(attributes: Mapping[str, Any]) -> str:
     """Return the attribute with a conventional name, else the first that has a value."""
-    keys = sorted(attributes, key=lambda key: key.lower() not in CLASS_KEYS)
+    keys = sorted(attributes, key=lambda key: normalize_header(key) not in CLASS_KEYS)
     value = next((attributes[key] for key in keys if attributes[key]), "")
     if isinstance(value, dict):  # checkboxes
         return "+".join(name for name, is_checked in value.items() if is_checked)
@@ -28,6 +36,9 @@ def read_regions(path: Path, image_name: str, regions: Iterable[Mapping[str, Any
         elif shape.get("name") == "rect":
             left, top = shape["x"], shape["y"]
             instances.append(convert_box(left, top, left + shape["width"], top + shape["height"], class_name))
+        elif shape.get("name") in ("circle", "ellipse"):
+            radii = (shape["r"], shape["r"]) if "r" in shape else (shape["rx"], shape["ry"])
+            instances.append(convert_ellipse(shape["cx"], shape["cy"], *radii, class_name))
     return build_annotation(path, instances, image_name=image_name, has_optional_boxes=True)
 
 
@@ -41,13 +52,11 @@ def read_via(path: Path, document: Mapping[str, Any]) -> LabelFile:
     return LabelFile("VIA", annotations)
 
 
-def read_via_rows(path: Path, records: Iterable[Mapping[str, str]]) -> LabelFile:
+def read_via_rows(path: Path, rows: Iterable[Sequence[str]]) -> LabelFile:
+    """Read rows of an image name, shape attributes and region attributes."""
     regions_by_image: dict[str, list[dict[str, Any]]] = {}
-    for record in records:
-        regions_by_image.setdefault(record["image"], []).append(
-            {
-                "shape_attributes": json.loads(record["shape"] or "{}"),
-                "region_attributes": json.loads(record.get("attributes") or "{}"),
-            }
+    for image_name, shape, attributes in rows:
+        regions_by_image.setdefault(image_name, []).append(
+            {"shape_attributes": json.loads(shape or "{}"), "region_attributes": json.loads(attributes or "{}")}
         )
     return LabelFile("VIA", [read_regions(path, name, regions) for name, regions in regions_by_image.items()])

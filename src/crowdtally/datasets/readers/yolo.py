@@ -1,4 +1,4 @@
-"""YOLO: one text file per image, with rows of class, centre, size and optional keypoints, as fractions."""
+"""YOLO: one text file per image, with rows of a class and a box, a pose or a polygon, as fractions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 
 from crowdtally.datasets.annotation import Annotation, FloatArray, Instance, LabelFile, build_annotation
 from crowdtally.datasets.bodies import ESTIMATE_WARNING, locate_head
+from crowdtally.datasets.readers.numbers import NUMBER_PATTERN
 from crowdtally.errors import DatasetError
 
 BOX_COLUMN_COUNT = 5
@@ -53,38 +54,85 @@ def format_name(value: object) -> str:
 
 
 def is_yolo_row(cells: Sequence[str]) -> bool:
-    return len(cells) >= BOX_COLUMN_COUNT and cells[0].isdecimal() and all("." in cell for cell in cells[1:3])
+    return len(cells) >= BOX_COLUMN_COUNT and cells[0].isdecimal() and any("." in cell for cell in cells[1:5])
 
 
-def extract_keypoints(values: FloatArray, settings: YoloSettings) -> FloatArray:
-    """Return (N, K, 3) keypoints from the columns that follow the box."""
+def parse_yolo_rows(lines: Sequence[str]) -> list[list[float]] | None:
+    """Return rows of any length, or None if the first is not a YOLO row."""
+    if not is_yolo_row(next(filter(None, map(str.split, lines)), [])):
+        return None
+    rows = [(line_number, cells) for line_number, line in enumerate(lines, 1) if (cells := line.split())]
+    for line_number, cells in rows:
+        if len(cells) < BOX_COLUMN_COUNT or not all(map(NUMBER_PATTERN.fullmatch, cells)):
+            raise DatasetError(f"line {line_number}: expected a YOLO row of at least {BOX_COLUMN_COUNT} numbers")
+    return [list(map(float, cells)) for _, cells in rows]
+
+
+def extract_keypoints(rows: FloatArray, settings: YoloSettings) -> FloatArray | None:
+    """Return (N, K, 3) keypoints from the columns that follow the box, or None if the rows are polygons."""
+    values = rows[:, BOX_COLUMN_COUNT:]
     if settings.keypoint_shape == (values.shape[1] / 2, 2):
         pairs = values.reshape(len(values), -1, 2)
         return np.dstack([pairs, (pairs > 0).any(axis=2)])
     if values.shape[1] % 3 == 0 and (settings.keypoint_shape or np.isin(values[:, 2::3], (0, 1, 2)).all()):
         return values.reshape(len(values), -1, 3)
-    raise DatasetError(
-        f"YOLO rows of {BOX_COLUMN_COUNT + values.shape[1]} columns are ambiguous: polygons, which are not heads, "
-        "or keypoints, which need kpt_shape in data.yaml"
-    )
-
-
-def read_yolo(path: Path, rows: FloatArray, settings: YoloSettings) -> LabelFile:
-    if (rows[:, 0] % 1 != 0).any() or np.median(rows[:, 1:3].max(axis=1)) > MAX_FRACTION:
+    if settings.keypoint_shape:
+        raise DatasetError(f"YOLO rows of {rows.shape[1]} columns do not fit kpt_shape {settings.keypoint_shape}")
+    if values.shape[1] % 2 or may_be_poses(rows):
         raise DatasetError(
-            f"rows of {rows.shape[1]} numbers are not YOLO rows (a class index, then fractions of the image size); "
-            "add a header that names the columns x and y"
+            f"YOLO rows of {rows.shape[1]} columns are ambiguous: "
+            "polygons, or keypoints, which need kpt_shape in data.yaml"
         )
-    class_indices = rows[:, 0].astype(int).tolist()
+    return None
+
+
+def may_be_poses(rows: FloatArray) -> bool:
+    """Return whether each row's box holds its keypoints, and not its size, which in a polygon is a nearby vertex."""
+    pairs = rows[:, 3:].reshape(len(rows), -1, 2)
+    is_inside = (np.abs(pairs - rows[:, None, 1:3]) <= rows[:, None, 3:5] / 2).all(axis=2)
+    return bool((is_inside | ~pairs.any(axis=2))[:, 1:].all() and is_inside.any() and not is_inside[:, 0].all())
+
+
+def convert_to_box(row: Sequence[float]) -> Sequence[float]:
+    """Return class, centre and size. A polygon or an oriented box gives its bounding box, as in Ultralytics."""
+    if len(row) <= BOX_COLUMN_COUNT + 1:  # a sixth column is a confidence or a track
+        return row[:BOX_COLUMN_COUNT]
+    if len(row) % 2 == 0:
+        raise DatasetError(f"a YOLO row of {len(row)} columns is neither a box nor a polygon")
+    xs, ys = row[1::2], row[2::2]
+    return row[0], (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)
+
+
+def read_yolo(path: Path, rows: Sequence[Sequence[float]], settings: YoloSettings) -> LabelFile:
+    boxes = np.array([row[:BOX_COLUMN_COUNT] for row in rows])
+    if (boxes[:, 0] % 1 != 0).any() or np.median(boxes[:, 1:3].max(axis=1)) > MAX_FRACTION:
+        raise DatasetError(
+            f"rows of {len(rows[0])} numbers are not YOLO rows (a class index, then fractions of the image size); "
+            "add a header, or name the columns in order, such as --columns id,left,top,width,height"
+            + ",_"
+            * (len(rows[0]) - BOX_COLUMN_COUNT)
+        )
+    class_indices = boxes[:, 0].astype(int).tolist()
     names_by_index = {index: settings.class_names.get(index, str(index)) for index in set(class_indices)}
     class_names = tuple(map(names_by_index.__getitem__, class_indices))
-    if rows.shape[1] <= BOX_COLUMN_COUNT + 1:  # a sixth column is a confidence or a track
-        annotation = Annotation(path, rows[:, 1:3], box_sizes=rows[:, 3:5], class_names=class_names, is_normalized=True)
+    column_counts = set(map(len, rows))
+    poses = None
+    if max(column_counts) > BOX_COLUMN_COUNT + 1:
+        if len(column_counts) == 1:
+            poses = extract_keypoints(np.array(rows), settings)
+        elif settings.keypoint_shape:
+            raise DatasetError("YOLO rows with keypoints must have equally many columns")
+        if poses is None:
+            boxes = np.array(list(map(convert_to_box, rows)))
+    if poses is None:
+        annotation = Annotation(
+            path, boxes[:, 1:3], box_sizes=boxes[:, 3:], class_names=class_names, is_normalized=True
+        )
         return LabelFile("YOLO", [annotation])
     heads = [
         head
-        for row, name, keypoints in zip(rows, class_names, extract_keypoints(rows[:, 5:], settings), strict=True)
-        if (head := locate_head(keypoints, (), name, Instance(row[1], row[2], name, (row[3], row[4]))))
+        for box, name, keypoints in zip(boxes, class_names, poses, strict=True)
+        if (head := locate_head(keypoints, (), name, Instance(box[1], box[2], name, (box[3], box[4]))))
     ]
     warnings = (ESTIMATE_WARNING,) if any(is_estimate for _, is_estimate in heads) else ()
     return LabelFile(
