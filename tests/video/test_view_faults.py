@@ -1,6 +1,7 @@
 """Degraded and displaced pictures are gaps; changes of crowd and lighting are not."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -26,6 +27,7 @@ from tests.video.picture_changes import (
     compress_frames,
     convert_to_image,
     cover_part,
+    draw_clouds,
     move_view,
 )
 
@@ -48,12 +50,15 @@ def create_tracker(scene=ALERT, **settings):
     return CameraTracker(Camera(name="north", source="a.mp4", scene=build_scene(scene), **settings), is_live=False)
 
 
-def record_samples(tracker, samples, interval=1):
+def record_samples(tracker, samples, interval=1, head_size=None):
     """Each sample is its pixels or image, and the heads that the model finds."""
     records = []
     for index, (pixels, heads) in enumerate(samples):
         image = pixels if isinstance(pixels, Image.Image) else convert_to_image(pixels)
-        records.append(tracker.record_frame(SampledFrame(index * interval, image), create_result(heads, image.size)))
+        result = create_result(heads, image.size)
+        if head_size:
+            result = replace(result, head_size_map=np.full_like(result.density_map, head_size))
+        records.append(tracker.record_frame(SampledFrame(index * interval, image), result))
     return records
 
 
@@ -198,3 +203,44 @@ def test_defocused_real_crowd_does_not_clear_its_alert(run_cli, data_directory, 
     assert [line["status"] for line in lines] == ["ok"] * 6 + ["blurred"] * 6
     assert [event["type"] for line in lines for event in line["events"]] == ["alert_raised", "camera_blurred"]
     assert "gap statuses: blurred" in result.stderr and "gap: blurred" in (tmp_path / "plot.svg").read_text()
+
+
+@cache
+def draw_hall(seed):
+    """Return people at positions that `seed` selects, on a bright floor whose only structure is faint joints."""
+    image = Image.new("RGB", SIZE, (210, 210, 210))
+    draw = ImageDraw.Draw(image)
+    for x, y in np.random.default_rng(99).integers(0, SIZE, (20, 2)).tolist():
+        draw.line((x, 0, x + 30, SIZE[1]), (197, 197, 197), 2)
+        draw.line((0, y, SIZE[0], y - 20), (197, 197, 197), 2)
+    heads = np.random.default_rng(seed).integers((20, 20), np.subtract(SIZE, 40), (30, 2))
+    for x, y in heads.tolist():
+        draw.ellipse((x - 3, y - 3, x + 3, y + 3), (50, 35, 30))
+        draw.ellipse((x - 6, y + 3, x + 6, y + 32), (30, 40, 70))
+    return np.float32(image), heads
+
+
+@pytest.mark.parametrize(
+    ("name", "head_count"),
+    [("defocus, sigma 20", 0), ("fog", 20), ("dark smoke", 3), ("hand", 3), ("dusk", 30), ("higher exposure", 30)],
+)
+def test_moving_people_on_a_faint_floor(name, head_count):
+    simulate = HARMLESS_CHANGES.get(name) or FAULTS[name][1]
+    pixels, heads = draw_hall(2)
+    samples = [draw_hall(0), draw_hall(1), (simulate(pixels), heads[:head_count]), draw_hall(3)]
+    records = record_samples(create_tracker(), samples, head_size=6)
+    is_gap = [record.status != "ok" for record in records]
+    assert is_gap == [False, False, name in FAULTS, False], [record.events for record in records]
+
+
+def test_fog_that_hides_moving_people_clears_no_alert():
+    tracker = create_tracker({"alert": {"count": 20, "duration_seconds": 0}})
+    samples = [draw_hall(0), draw_hall(1), (FAULTS["fog"][1](draw_hall(2)[0]), [])]
+    assert record_samples(tracker, samples, head_size=6)[2].active_alerts
+
+
+def test_lens_that_is_covered_at_the_start_is_no_reference():
+    pixels, heads = draw_square()
+    cover = (1 + draw_clouds(pixels)) * [95, 65, 55]
+    records = record_samples(create_tracker(ZONES), [(cover, [])] * 2 + [(pixels, heads)] * 2 + [(cover, [])])
+    assert list_statuses(records)[2:] == ["ok", "ok", "obstructed"]

@@ -56,6 +56,6 @@ def find_rotation_or_zoom(current: Appearance, reference: Appearance, unrotated_
         rotation = complex(np.exp(1j * np.radians(angle)))
         matrix = zoom * np.array([[rotation.real, rotation.imag], [-rotation.imag, rotation.real]])
         warped = ndimage.affine_transform(field, matrix, center - matrix @ center, order=0) / rotation**2
-        if (score := correlate_spectra(fft.fft2(warped), reference.spectrum).max()) > best_score:
+        if (score := float(correlate_spectra(fft.fft2(warped), reference.spectrum).max())) > best_score:
             best_score, best_description = score, description
     return best_description

@@ -9,7 +9,7 @@ from scipy import fft, ndimage
 
 from crowdtally.inference.result import CountResult
 
-type FloatMap = NDArray[np.float32]
+type FloatMap = NDArray[np.floating]
 type Mask = NDArray[np.bool_]
 
 BLOCK_COUNT = 108  # 12 x 9 for a 4:3 frame
@@ -33,7 +33,7 @@ class Appearance:
     resolution: float  # the frame's width over the width at FINE_FACTOR, at most 1
 
 
-def average_blocks(values: NDArray[np.generic]) -> FloatMap:
+def average_blocks(values: NDArray[np.number | np.bool_]) -> FloatMap:
     """Pool the last two axes."""
     *leading, height, width = values.shape
     rows = values.reshape(*leading, height // BLOCK_SIDE, BLOCK_SIDE, width).sum(axis=-2, dtype=np.float32)

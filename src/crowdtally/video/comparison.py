@@ -13,6 +13,7 @@ MIN_IDENTITY_CORRELATION = 0.7  # of a block that shows the same objects in the 
 MIN_IDENTICAL_FRACTION = 0.3
 MIN_SAME_VIEW_SCORE = 20.0  # of the alignment
 MIN_LAYOUT_CORRELATION = 0.85
+MIN_MATCHED_AREA = 0.15  # of the frame
 MIN_EDGE_GRADIENT = 3.0  # grey levels; sensor noise and shading stay below it
 MIN_RELATIVE_CONTRAST = 0.35  # of the frame's upper quartile, for a block to have structure
 MAX_BACKGROUND_OCCUPANCY = 0.15
@@ -32,14 +33,16 @@ class Blocks:
         def align_map[Scalar: np.generic](values: NDArray[Scalar]) -> NDArray[Scalar]:
             return np.roll(values, (-shift[0], -shift[1]), axis=(-2, -1)) if any(shift) else values
 
-        gradient = align_map(appearance.gradient)
+        self.gradient = gradient = align_map(appearance.gradient)
         self.colors, self.orientation = align_map(appearance.colors), align_map(appearance.orientation)
         self.mean_colors = average_blocks(self.colors)
         self.brightness = self.mean_colors[0] + 2  # the offset keeps ratios finite
         self.contrast = np.sqrt(average_blocks(gradient**2)) + 0.1
         self.edge_strength = pool_maximum(gradient)
         self.sharpness = (pool_maximum(align_map(appearance.fine_gradients)) + 0.1) / (self.edge_strength + 0.1)
-        self.occupancy = average_blocks(align_map(appearance.occupancy))
+        self.head_counts = appearance.head_counts
+        self.is_occupied = align_map(appearance.occupancy)
+        self.occupancy = average_blocks(self.is_occupied)
         self.has_structure = (self.edge_strength >= MIN_EDGE_GRADIENT) & (
             self.contrast >= MIN_RELATIVE_CONTRAST * np.percentile(self.contrast, 75)
         )
@@ -75,7 +78,6 @@ class Comparison:
     def __init__(self, current: Appearance, reference: Appearance) -> None:
         self.alignment = alignment = estimate_shift(current, reference)
         self.current, self.reference = now, before = Blocks(current, alignment.shift), Blocks(reference)
-        self.head_counts = reference.head_counts
         self.correlation = correlate_blocks(now.orientation, before.orientation)
         self.is_matched = before.has_structure & (self.correlation >= MIN_MATCH_CORRELATION)
         self.is_background = before.has_structure & (before.occupancy <= MAX_BACKGROUND_OCCUPANCY)
@@ -86,10 +88,12 @@ class Comparison:
         # Less light lowers contrast and brightness together. Scattered light lowers only the contrast.
         self.transmission = self.contrast_ratio / np.minimum(self.brightness_ratio, 1)
         # The worse of the two directions shows motion blur. A lower resolution lowers the expected sharpness.
-        expected_sharpness = before.sharpness * min(1, current.resolution / reference.resolution)
-        self.sharpness_ratio = (now.sharpness / expected_sharpness).min(axis=0)
+        self.resolution_ratio = min(1, current.resolution / reference.resolution)
+        self.sharpness_ratio = (now.sharpness / (before.sharpness * self.resolution_ratio)).min(axis=0)
         self.exposure_gain = compute_median(self.brightness_ratio, self.is_matched, 1.0)
-        self.matched_fraction = float(self.is_matched.sum() / max(1, before.has_structure.sum()))
+        self.matched_fraction = float(self.is_matched.sum() / max(1, int(before.has_structure.sum())))
+        self.has_few_matches = bool(self.is_matched.mean() < MIN_MATCHED_AREA)
+        self.count_ratio = int(current.head_counts.sum()) / max(MIN_CROWD_SIZE // 2, int(reference.head_counts.sum()))
         self.is_identical = before.has_structure & (self.correlation >= MIN_IDENTITY_CORRELATION)
         self.is_mostly_identical = bool(self.is_identical.sum() > MIN_IDENTICAL_FRACTION * before.has_structure.sum())
         self.is_same_view = self.is_mostly_identical or alignment.score >= MIN_SAME_VIEW_SCORE
@@ -104,6 +108,5 @@ class Comparison:
 
     def measure_extent(self, mask: Mask) -> float:
         """Return the share of the frame, or of the reference's heads if that is larger, in the blocks of `mask`."""
-        return max(
-            float(mask.mean()), float(self.head_counts[mask].sum() / max(MIN_CROWD_SIZE, self.head_counts.sum()))
-        )
+        head_counts = self.reference.head_counts
+        return max(float(mask.mean()), float(head_counts[mask].sum() / max(MIN_CROWD_SIZE, int(head_counts.sum()))))

@@ -1,37 +1,29 @@
-"""Name the fault that a comparison shows. Each score is 0 for an unchanged picture and 1 at the limit of a gap."""
-
-from dataclasses import dataclass
-from typing import Literal
+"""Name the fault that a comparison shows."""
 
 import numpy as np
-from scipy import ndimage
 
-from crowdtally.video.appearance import FloatMap, Mask
-from crowdtally.video.comparison import COLOR_TOLERANCES, MIN_EDGE_GRADIENT, Comparison, compute_median
+from crowdtally.video.appearance import FloatMap, Mask, pool_maximum
+from crowdtally.video.comparison import MIN_EDGE_GRADIENT, Comparison
+from crowdtally.video.faults import MIN_SHARPNESS_RATIO, Fault, select_fault
+from crowdtally.video.obstruction import (
+    MIN_FLOOR_BRIGHTNESS,
+    MIN_FLOOR_FRACTION,
+    MIN_MATCHED_FRACTION,
+    Stability,
+    assess_obstruction,
+)
+from crowdtally.video.unmatched import (
+    is_exposure_change,
+    measure_edge_sharpness,
+    measure_floor_transmission,
+    measure_people_transmission,
+)
 
-type FaultStatus = Literal["blurred", "hazy", "overexposed", "obstructed", "moved", "reshaped"]
-
-MIN_SHARPNESS_RATIO = 0.55
 MIN_CONTRAST_RATIO = 0.55
 MIN_INFRARED_CONTRAST_RATIO = 0.3
 MIN_DEGRADED_EXTENT = 0.25
 MIN_CLIPPED_BRIGHTNESS = 220
 MAX_CLIPPED_EXTENT = 0.1
-MAX_OBSTRUCTED_EXTENT = 0.15
-MAX_LOST_BACKGROUND = 0.07  # of the frame
-MAX_LOST_CORRELATION = 0.25
-MIN_FLOOR_FRACTION = 0.2  # of a region's pixels that keep their colour when a crowd leaves it
-MIN_FLOOR_BRIGHTNESS = 30
-MAX_FLOOR_CHROMA = 12
-MIN_MATCHED_FRACTION = 0.12  # an on-screen clock and chance matches stay below it
-
-
-@dataclass(frozen=True)
-class Fault:
-    status: FaultStatus
-    score: float
-    cause: str
-    is_detailed: bool = False  # the changed part is sharp and textured, so it may be a real new view
 
 
 def measure_decline(comparison: Comparison, ratios: FloatMap, is_comparable: Mask) -> float:
@@ -67,14 +59,18 @@ def assess_blur(comparison: Comparison) -> Fault:
     if comparison.has_same_layout and not comparison.is_mostly_identical and before.has_structure.any():
         remaining_contrast = float(np.percentile(comparison.transmission[before.has_structure], 90))
         ratio = min(ratio, remaining_contrast) if remaining_contrast < 0.5 else ratio  # blur that leaves no edge
+    if comparison.has_few_matches:
+        ratio = min(ratio, measure_decline(comparison, *measure_edge_sharpness(comparison)))
     return create_blur_fault(ratio)
 
 
 def assess_haze(comparison: Comparison) -> Fault:
     has_same_content = comparison.is_matched & (comparison.is_background | comparison.is_identical)
-    if comparison.is_matched.mean() < 0.1:  # a moving crowd fills the frame
-        has_same_content |= comparison.was_crowded & comparison.is_crowded
     ratio = measure_decline(comparison, comparison.transmission, has_same_content)
+    if comparison.has_few_matches:
+        ratio = min(ratio, measure_decline(comparison, *measure_people_transmission(comparison)))
+    if comparison.has_few_matches and not is_exposure_change(comparison):
+        ratio = min(ratio, measure_decline(comparison, *measure_floor_transmission(comparison)))
     return create_haze_fault(ratio, comparison.is_infrared_switch)
 
 
@@ -95,59 +91,9 @@ def assess_glare(comparison: Comparison) -> Fault:
     mask = is_washed_out & (is_unexpected | comparison.was_crowded) & (comparison.brightness_ratio > 1.15)
     mask &= comparison.unchanged_colors < MIN_FLOOR_FRACTION  # people who leave a white floor
     score = comparison.measure_extent(mask) / MAX_CLIPPED_EXTENT if mask.sum() >= 3 else 0
+    if comparison.has_few_matches and is_exposure_change(comparison):
+        score = 0
     return Fault("overexposed", score, f"glare saturates {mask.mean():.0%} of the picture")
-
-
-def is_vacated_floor(comparison: Comparison, region: Mask) -> bool:
-    """Return whether `region`, which held a crowd, now looks like the floor under it and not like a cover."""
-    now, before = comparison.current, comparison.reference
-    unchanged_colors = comparison.unchanged_colors
-    color = np.median(now.mean_colors[:, region], axis=1)
-    if color[0] < min(MIN_FLOOR_BRIGHTNESS, np.median(before.brightness[region]) / 2):
-        return False
-    has_region_color = (np.abs(now.mean_colors - color[:, None, None]) <= COLOR_TOLERANCES).all(axis=0)
-    is_known_floor = has_region_color & ~before.has_structure & (unchanged_colors >= 0.8)
-    if unchanged_colors[region].mean() >= MIN_FLOOR_FRACTION or is_known_floor.sum() >= 3:
-        return True
-    # The crowd hid all of the floor. A featureless patch beside an undisturbed crowd is taken to be a cover.
-    is_featureless = np.median(now.edge_strength[region]) < 2 * MIN_EDGE_GRADIENT
-    if is_featureless and comparison.is_crowded.sum() >= 0.25 * comparison.was_crowded.sum():
-        return False
-    frame_chroma = np.median(before.mean_colors[1:], axis=(1, 2))
-    is_neutral = min(np.hypot(*(color[1:] - center)) for center in (128, frame_chroma)) <= MAX_FLOOR_CHROMA
-    expected_brightness = np.median(before.brightness[region]) * comparison.exposure_gain
-    return bool(is_neutral and color[0] >= 0.7 * min(expected_brightness, 100))
-
-
-def assess_obstruction(comparison: Comparison, has_static_structure: bool) -> Fault:
-    """Find the connected regions whose structure is gone, and which neither arriving nor leaving people explain."""
-    now, before = comparison.current, comparison.reference
-    unchanged_colors = comparison.unchanged_colors
-    is_flattened = comparison.contrast_ratio < 0.2 * np.minimum(comparison.brightness_ratio, comparison.exposure_gain)
-    is_replaced = (comparison.correlation < MAX_LOST_CORRELATION) & ~comparison.is_crowded
-    is_lost = before.has_structure & (is_replaced | is_flattened) & (unchanged_colors < 0.6)
-    labels, region_count = ndimage.label(is_lost | (is_replaced & (unchanged_colors < 0.1)))
-    score, worst_region = 0.0, np.zeros_like(is_lost)
-    for region in (labels == label for label in range(1, region_count + 1)):
-        lost = region & is_lost
-        if lost.mean() < 0.04:
-            continue
-        region_score = comparison.measure_extent(region) / MAX_OBSTRUCTED_EXTENT
-        crowd = lost & ~comparison.is_background
-        if crowd.sum() < 3 or is_vacated_floor(comparison, crowd):
-            region_score = min(region_score, float((lost & comparison.is_background).mean()) / MAX_LOST_BACKGROUND)
-        if region_score > score:
-            score, worst_region = region_score, region
-    is_unrecognized = comparison.matched_fraction < MIN_MATCHED_FRACTION
-    if is_unrecognized and has_static_structure and unchanged_colors.mean() < MIN_FLOOR_FRACTION:
-        score, worst_region = max(score, 2.0), ~comparison.is_matched
-    detail_ratio = compute_median(comparison.contrast_ratio / comparison.brightness_ratio, worst_region, 1)
-    sharpness_ratio = compute_median(comparison.sharpness_ratio, worst_region & before.has_structure, 1)
-    is_detailed = detail_ratio >= 0.3 and sharpness_ratio >= MIN_SHARPNESS_RATIO
-    is_detailed &= compute_median(now.edge_strength, worst_region, 0) >= 2 * MIN_EDGE_GRADIENT
-    if is_detailed and not comparison.is_same_view:
-        return Fault("moved", score, "the picture does not match the camera's earlier view", is_detailed)
-    return Fault("obstructed", score, f"{worst_region.mean():.0%} of the view is hidden", is_detailed)
 
 
 def is_another_shot(comparison: Comparison, faults: list[Fault]) -> bool:
@@ -155,28 +101,28 @@ def is_another_shot(comparison: Comparison, faults: list[Fault]) -> bool:
     if comparison.displacement or comparison.is_mostly_identical:
         return comparison.displacement is not None
     fault = select_fault(faults, 1)
+    is_lit = comparison.reference.brightness > MIN_FLOOR_BRIGHTNESS  # not a letterbox bar
+    has_same_floor = bool(is_lit.any() and comparison.unchanged_colors[is_lit].mean() >= 0.3)
     if fault is None:
-        return not (comparison.is_same_view or comparison.has_same_layout)
+        return not (comparison.is_same_view or comparison.has_same_layout or has_same_floor)
     if fault.status in ("blurred", "hazy"):
         is_same_shot = comparison.has_same_layout or comparison.matched_fraction >= 0.4
     else:
         is_same_shot = comparison.is_same_view and not fault.is_detailed
-    has_edges = comparison.current.edge_strength >= 2 * MIN_EDGE_GRADIENT  # a covered lens has only a clock's
-    return not is_same_shot and bool(has_edges.mean() >= MIN_MATCHED_FRACTION)
+    is_same_shot |= has_same_floor and not fault.is_detailed
+    return not is_same_shot and has_detail(comparison.current.gradient)
 
 
-def select_fault(faults: list[Fault], min_score: float) -> Fault | None:
-    return next((fault for fault in faults if fault.score >= min_score), None)
+def has_detail(gradient: FloatMap) -> bool:
+    """Return False for a covered lens, which shows no edges except those of an on-screen clock."""
+    return bool(np.mean(pool_maximum(gradient) >= 2 * MIN_EDGE_GRADIENT) >= MIN_MATCHED_FRACTION)
 
 
-def list_faults(comparison: Comparison, has_static_structure: bool) -> list[Fault]:
-    """Return every kind of fault with its score, the most specific first.
-
-    `has_static_structure` is false if consecutive frames did not match, as when a moving crowd fills the frame.
-    """
+def list_faults(comparison: Comparison, stability: Stability) -> list[Fault]:
+    """Return every kind of fault with its score, the most specific first."""
     if comparison.displacement:
         return [Fault("moved", np.inf, comparison.displacement, is_detailed=True)]
-    glare, obstruction = assess_glare(comparison), assess_obstruction(comparison, has_static_structure)
+    glare, obstruction = assess_glare(comparison), assess_obstruction(comparison, stability)
     degradations = [assess_blur(comparison), assess_haze(comparison)]
     if comparison.is_same_view or comparison.has_same_layout:
         return [glare, *degradations, obstruction]

@@ -12,7 +12,7 @@ from crowdtally.scenes.alerts import AlertTracker, Event
 from crowdtally.scenes.measurement import SceneResult, measure_scene
 from crowdtally.scenes.schema import Scene
 from crowdtally.video.cameras import Camera
-from crowdtally.video.diagnosis import Fault
+from crowdtally.video.faults import Fault
 from crowdtally.video.frames import SampledFrame
 from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
 from crowdtally.video.records import Record, Status

@@ -6,11 +6,13 @@ from itertools import chain
 from PIL import Image
 
 from crowdtally.inference.result import CountResult
-from crowdtally.scenes.geometry import ASPECT_RATIO_TOLERANCE, Size
+from crowdtally.scenes.geometry import ASPECT_RATIO_TOLERANCE
 from crowdtally.video.alignment import estimate_shift
 from crowdtally.video.appearance import Appearance, compute_appearance, select_grid_shape
 from crowdtally.video.comparison import Comparison
-from crowdtally.video.diagnosis import Fault, assess_slight_degradation, is_another_shot, list_faults, select_fault
+from crowdtally.video.diagnosis import assess_slight_degradation, has_detail, is_another_shot, list_faults
+from crowdtally.video.faults import Fault, select_fault
+from crowdtally.video.obstruction import Stability
 
 REFERENCE_PERIODS_SECONDS = (15.0, 300.0)  # a reference is one to two periods old
 MIN_FRAME_SIDE = 120  # pixels; a smaller frame has too little detail to compare
@@ -19,7 +21,6 @@ ONSET_SCORE = 0.35  # suspect if the count also falls below MIN_STEADY_COUNT_RAT
 MIN_STEADY_COUNT_RATIO = 0.95
 RECOVERY_SCORE = 0.85  # hysteresis: a gap ends below this score
 MAX_SUSPECT_SECONDS = 1800.0  # then a slight degradation enters the references
-MIN_STATIC_FRACTION = 0.3  # of the blocks with structure
 MIN_RELABEL_SECONDS = 5.0  # a gap changes its status after another kind of fault has lasted this long
 
 
@@ -44,11 +45,11 @@ class ViewChecker:
     `has_coordinates`, the frame must keep its shape, and a fixed view is also compared with its first frame.
     """
 
-    def __init__(self, *, is_fixed: bool, has_coordinates: bool, frame_size: Size | None = None) -> None:
+    def __init__(self, *, is_fixed: bool, has_coordinates: bool, frame_size: tuple[int, int] | None = None) -> None:
         self.is_fixed, self.has_coordinates, self.frame_size = is_fixed, has_coordinates, frame_size
         self.references: list[Reference] = []
         self.origin: Appearance | None = None
-        self.has_static_structure = False
+        self.stability = Stability()
         self.fault: Fault | None = None
         self.label_timestamp = 0.0  # when a frame last had the status of `fault`
         self.suspicion: Fault | None = None  # a degradation that is too slight for a gap
@@ -62,7 +63,7 @@ class ViewChecker:
         self.origin = origin = compute_appearance(image, result, select_grid_shape(self.frame_size))
         self.references = [Reference(period, origin, origin, timestamp) for period in REFERENCE_PERIODS_SECONDS]
         self.fault = self.suspicion = self.new_view = None
-        self.has_static_structure, self.clear_timestamp = False, timestamp
+        self.stability, self.clear_timestamp = Stability(), timestamp
 
     def interrupt_new_view(self) -> None:
         self.new_view = None
@@ -83,6 +84,9 @@ class ViewChecker:
             is_new_shot = not self.has_coordinates
         elif max(min(image.size), min(self.frame_size)) < MIN_FRAME_SIDE:
             fault, is_new_shot = None, False
+        elif not (self.origin.head_counts.any() or has_detail(self.origin.gradient)):  # a start with a covered lens
+            self.accept_view(timestamp, image, result)
+            return None
         else:
             fault, is_new_shot = self.compare_references(timestamp, appearance, self.origin)
         if is_new_shot and not self.is_fixed:
@@ -101,7 +105,9 @@ class ViewChecker:
         """Return the frame's fault, and whether a pan or a cut would explain it."""
         recent, older = (reference.appearance for reference in self.references)
         comparisons = [Comparison(appearance, item) for item in dict.fromkeys((recent, older))]
-        fault_lists = [list_faults(item, self.has_static_structure and item is comparisons[0]) for item in comparisons]
+        fault_lists = [
+            list_faults(item, self.stability if item is comparisons[0] else Stability()) for item in comparisons
+        ]
         if not self.is_fixed and any(map(is_another_shot, comparisons, fault_lists)):
             return None, True
         faults = list(chain.from_iterable(fault_lists))
@@ -112,10 +118,9 @@ class ViewChecker:
         degradations = [assess_slight_degradation(item) for item in comparisons]
         self.suspicion = gradual = select_fault(degradations, SUSPECT_SCORE)
         if gradual is None and appearance.head_counts.sum() < MIN_STEADY_COUNT_RATIO * recent.head_counts.sum():
-            local_faults = [item for item in fault_lists[0] if item.status in ("overexposed", "obstructed")]
-            self.suspicion = select_fault(degradations[:1], ONSET_SCORE) or select_fault(local_faults, SUSPECT_SCORE)
+            self.suspicion = select_fault(degradations[:1], ONSET_SCORE) or select_fault(fault_lists[0], SUSPECT_SCORE)
         if fault is None:
-            self.has_static_structure = comparisons[0].matched_fraction >= MIN_STATIC_FRACTION
+            self.stability = Stability(comparisons[0].matched_fraction, comparisons[0].alignment.score)
             if gradual is None:
                 self.clear_timestamp = timestamp
             if gradual is None or timestamp - self.clear_timestamp >= MAX_SUSPECT_SECONDS:
@@ -126,5 +131,7 @@ class ViewChecker:
     def track_new_view(self, timestamp: float, appearance: Appearance, fault: Fault | None) -> None:
         if fault is None or not fault.is_detailed:
             self.new_view = None
-        elif self.new_view is None or select_fault(list_faults(Comparison(appearance, self.new_view[1]), False), 1):
+        elif self.new_view is None or select_fault(
+            list_faults(Comparison(appearance, self.new_view[1]), Stability()), 1
+        ):
             self.new_view = timestamp, appearance
