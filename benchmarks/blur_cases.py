@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crowdtally.datasets.sample import Sample
-from crowdtally.inference.decoding import Size, load_image, read_image_size
+from crowdtally.images.decoding import Size, load_image, read_image_size
 
 type FloatArray = NDArray[np.floating]
 

@@ -20,7 +20,7 @@ from benchmarks.blur_cases import FRAMINGS, Case, FloatArray, generate_cases, lo
 from crowdtally import CrowdCounter
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.splits import select_evaluation_samples
-from crowdtally.inference.decoding import Size
+from crowdtally.images.decoding import Size
 from crowdtally.visualization.blur import SAMPLES_PER_HEAD, blur_head_discs, locate_heads
 
 MIN_COVERED_SHARE = 0.95

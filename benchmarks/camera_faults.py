@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from crowdtally import CrowdCounter
+from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.frames import SampledFrame
 from crowdtally.video.tracker import CameraTracker
 from tests.video.picture_changes import FAULTS, HARMLESS_CHANGES, add_noise, compress_frames
 

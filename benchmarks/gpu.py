@@ -11,11 +11,11 @@ from unittest.mock import patch
 import numpy as np
 
 from crowdtally import CrowdCounter
-from crowdtally.inference.concurrency import map_concurrently
-from crowdtally.inference.decoding import IMAGE_SUFFIXES, load_image
+from crowdtally.concurrency import map_concurrently
+from crowdtally.images.decoding import IMAGE_SUFFIXES, load_image
 from crowdtally.models.model_file import read_model_file
-from crowdtally.models.runtime import get_core_count
-from crowdtally.models.torch_runtime import TorchRuntime
+from crowdtally.runtimes.protocol import get_core_count
+from crowdtally.runtimes.torch_runtime import TorchRuntime
 
 COMPARED_IMAGE_COUNT = 48
 LATENCY_REPEAT_COUNT = 10

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from crowdtally.batch.discovery import find_images
 from crowdtally.errors import UsageError
 from crowdtally.example import draw_crowd
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
+from crowdtally.images.discovery import find_images
 
 STANDARD_SIZE = (1024, 768)
 DISTINCT_PHOTO_COUNT = 20

@@ -15,7 +15,7 @@ from PIL import Image
 from crowdtally import CrowdCounter
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.splits import select_evaluation_samples
-from crowdtally.inference.decoding import load_image, scale_size
+from crowdtally.images.decoding import load_image, scale_size
 
 FACTORS = (0.6, 2, 4)
 MOSAIC_SIDE = 6  # in images

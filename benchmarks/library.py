@@ -29,7 +29,7 @@ def time_directory(counter: CrowdCounter, path: Path) -> dict[str, Any]:
 
 def time_overlay(counter: CrowdCounter, path: Path, style: str) -> dict[str, Any]:
     """Decoding, drawing and JPEG encoding, without the count. `style` is points, heatmap or blur."""
-    from crowdtally.inference.decoding import load_image
+    from crowdtally.images.decoding import load_image
     from crowdtally.visualization.overlay import render_overlay
 
     result = counter.count_image(path)

@@ -7,15 +7,15 @@ from PIL import Image
 
 from crowdtally.ablation.planning import load_row_config
 from crowdtally.ablation.preset import PRESET_DIRECTORY, list_preset_names, load_preset, resolve_preset_path
+from crowdtally.export.onnx_file import export_model
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.models.runtime import pad_tile
 from crowdtally.networks.loading import load_network
 from crowdtally.networks.network import InferenceNetwork
-from crowdtally.training.batches import BatchSource
+from crowdtally.runtimes.protocol import pad_tile
 from crowdtally.training.config_loading import list_config_names, load_config
-from crowdtally.training.crops import CropPlanner, prepare_source_images
-from crowdtally.training.data import load_training_sets
-from crowdtally.training.export import export_model
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, prepare_source_images
+from crowdtally.training.data.sets import load_training_sets
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.run import build_supervisor, create_schedule, launch_fabric, train_model
 from crowdtally.training.step import WeightUpdater

@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 
 from crowdtally import CrowdCounter
 from crowdtally.datasets.loading import load_dataset
+from crowdtally.export.onnx_file import export_model
 from crowdtally.networks.loading import load_network
 from crowdtally.scenes.scene import load_scene
 from crowdtally.training.checkpoints import CHECKPOINT_NAME
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.export import export_model
 from crowdtally.training.loop import Trainer
 from crowdtally.training.run import train_model
 

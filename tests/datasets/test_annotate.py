@@ -6,8 +6,8 @@ import pytest
 
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.datasets.loading import load_dataset
-from crowdtally.datasets.suggestions import FrameSummary, suggest_frames
 from crowdtally.example import draw_crowd
+from crowdtally.finetuning.suggestions import FrameSummary, suggest_frames
 from crowdtally.inference.counter import count_image
 from tests.datasets.helpers import read_points, write_file
 

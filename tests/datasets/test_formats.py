@@ -172,7 +172,7 @@ def test_class_selection(tmp_path):
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_labels_of_the_stored_pixels_are_rotated_upright(tmp_path, orientation):
-    from crowdtally.inference.decoding import load_image
+    from crowdtally.images.decoding import load_image
 
     image, exif = Image.new("L", SIZE), Image.Exif()
     image.putpixel((30, 10), 255)

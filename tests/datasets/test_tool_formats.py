@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 
 from crowdtally.errors import DatasetError
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
 from tests.datasets.helpers import SIZE, read_points, write_file, write_image
 
 SQUARE = [[26, 16], [34, 16], [34, 24], [26, 24], [26, 16]]

@@ -19,13 +19,13 @@ from crowdtally.finetuning.run import finetune_model
 from crowdtally.finetuning.scale import build_fixed_policy
 from crowdtally.finetuning.synthetic import write_pellet_dataset
 from crowdtally.finetuning.trainer import SubsetTrainer
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
-from crowdtally.training.batches import BatchSource
+from crowdtally.training.data.batches import BatchSource
 from tests.models.helpers import export_random_model
 
 UNLIMITED_SECONDS = 3600  # the step limit ends each run, so the speed of the machine has no effect

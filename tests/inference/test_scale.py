@@ -9,7 +9,7 @@ from crowdtally.inference.counter import CrowdCounter
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING
 from crowdtally.models.card import AutoScale, InputPolicy
-from crowdtally.models.runtime import pad_tile
+from crowdtally.runtimes.protocol import pad_tile
 from tests.inference.helpers import write_model
 
 SETTINGS = AutoScale(probe_pixels=512 * 384, quantile=0.3, target_head_size=14, head_size_range=(9, 48), max_scale=2.5)

@@ -1,10 +1,10 @@
 import torch
 
+from crowdtally.export.onnx_file import export_model
 from crowdtally.inference.interval import DEFAULT_CALIBRATION
 from crowdtally.models.card import InputPolicy, ModelCard
 from crowdtally.networks.config import NetworkConfig
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.export import export_model
 
 
 def export_random_model(path, images, **settings):

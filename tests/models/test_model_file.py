@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from crowdtally import CrowdCounter
 from crowdtally.errors import ModelError, UsageError
-from crowdtally.models import runtime
 from crowdtally.models.card import CARD_METADATA_KEY
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
+from crowdtally.runtimes import protocol as runtime
 from tests.inference.helpers import write_model
 
 

@@ -14,8 +14,8 @@ from crowdtally.networks.dilated_head import (
 )
 from crowdtally.networks.hybrid_graph import Adapter, ConvGru, CrossDomainStage, CrossScaleStage, HybridGraph
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.losses import compute_map_losses
-from crowdtally.training.targets import Targets
+from crowdtally.training.data.targets import Targets
+from crowdtally.training.losses.maps import compute_map_losses
 
 LOG_3 = log(3)  # sigmoid(k log 3) = 3^k / (3^k + 1)
 

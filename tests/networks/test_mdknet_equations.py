@@ -10,11 +10,11 @@ from crowdtally.models.card import OutputLayout
 from crowdtally.networks.config import NetworkConfig
 from crowdtally.networks.isbn import LATENT_SIZE, DomainEncoder, IsBN
 from crowdtally.networks.network import CrowdNetwork, NetworkOutput
-from crowdtally.training.batches import Batch
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.domain_labels import DomainSupervisor, build_correction_matrices
+from crowdtally.training.data.batches import Batch
+from crowdtally.training.data.targets import Targets, build_targets
+from crowdtally.training.domains.labels import DomainSupervisor, build_correction_matrices
 from crowdtally.training.objective import Objective
-from crowdtally.training.targets import Targets, build_targets
 
 LAYOUT = OutputLayout(size_multiple=1, density_stride=1, heatmap_stride=None, has_head_size=False)
 

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crowdtally.models.card import OutputLayout
-from crowdtally.training.batches import BatchSource
 from crowdtally.training.config import LossConfig
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner, SourceImage, prepare_source_images
-from crowdtally.training.data import compute_sampling_weights, load_training_sets
-from crowdtally.training.losses import compute_map_losses, compute_poisson_loss
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, SourceImage, prepare_source_images
+from crowdtally.training.data.sets import compute_sampling_weights, load_training_sets
+from crowdtally.training.data.targets import build_targets
+from crowdtally.training.losses.maps import compute_map_losses, compute_poisson_loss
 from crowdtally.training.optimization import Schedule
-from crowdtally.training.targets import build_targets
 from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
 
 LAYOUT = OutputLayout(size_multiple=32, density_stride=8, heatmap_stride=2, has_head_size=True)

@@ -8,7 +8,7 @@ from crowdtally import CrowdCounter
 from crowdtally.errors import UsageError
 from crowdtally.finetuning import run as finetuning_run
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.losses import compute_density_loss
+from crowdtally.training.losses.maps import compute_density_loss
 from crowdtally.training.run import train_model
 from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
 

@@ -7,10 +7,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner, prepare_source_images
-from crowdtally.training.data import load_training_sets
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, prepare_source_images
+from crowdtally.training.data.sets import load_training_sets
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.objective import Objective, Student
 from crowdtally.training.run import build_supervisor, create_schedule

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from crowdtally.datasets.sample import Sample
-from crowdtally.training.domain_classes import assign_classes
-from crowdtally.training.domain_config import DomainConfig
-from crowdtally.training.domain_labels import DomainSupervisor, build_correction_matrices
+from crowdtally.training.domains.classes import assign_classes
+from crowdtally.training.domains.config import DomainConfig
+from crowdtally.training.domains.labels import DomainSupervisor, build_correction_matrices
 
 
 def build_supervisor(indices, epoch_count=500, **settings):

@@ -10,7 +10,7 @@ from crowdtally.datasets.validation import check_training_data, validate_dataset
 from crowdtally.errors import DatasetError
 from crowdtally.training.config import DatasetConfig
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.data import load_training_sets
+from crowdtally.training.data.sets import load_training_sets
 from tests.ablation.helpers import write_dataset
 
 CORRUPTIONS = {  # by a part of the expected cause

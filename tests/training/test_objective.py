@@ -8,11 +8,11 @@ import torch
 
 from crowdtally.models.card import OutputLayout
 from crowdtally.networks.network import NetworkOutput
-from crowdtally.training.batches import Batch
 from crowdtally.training.config import LossConfig
-from crowdtally.training.losses import compute_map_losses
+from crowdtally.training.data.batches import Batch
+from crowdtally.training.data.targets import Targets, build_targets
+from crowdtally.training.losses.maps import compute_map_losses
 from crowdtally.training.objective import Objective
-from crowdtally.training.targets import Targets, build_targets
 
 LAYOUT = OutputLayout(size_multiple=8, density_stride=8, heatmap_stride=2, has_head_size=False)
 

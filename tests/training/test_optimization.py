@@ -11,7 +11,7 @@ from crowdtally.finetuning.trainer import average_networks
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.config import TrainConfig
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.losses import compute_poisson_loss
+from crowdtally.training.losses.maps import compute_poisson_loss
 from crowdtally.training.objective import Student
 from crowdtally.training.optimization import (
     Schedule,

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crowdtally.training import point_losses
-from crowdtally.training.point_losses import compute_bayesian_loss, compute_dm_count_loss
+from crowdtally.training.losses import points as point_losses
+from crowdtally.training.losses.points import compute_bayesian_loss, compute_dm_count_loss
 
 LOSSES = [compute_bayesian_loss, compute_dm_count_loss]
 

@@ -8,10 +8,10 @@ import torch
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
 from crowdtally.training import loop, step
-from crowdtally.training.batches import BatchSource
 from crowdtally.training.config_loading import load_config
-from crowdtally.training.crops import CropPlanner, prepare_source_images
-from crowdtally.training.data import load_training_sets
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, prepare_source_images
+from crowdtally.training.data.sets import load_training_sets
 from crowdtally.training.run import build_supervisor, create_schedule, launch_fabric
 from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
 

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crowdtally.training.textures import draw_texture
+from crowdtally.training.data.textures import draw_texture
 
 CPU = torch.device("cpu")
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crowdtally.errors import UsageError
+from crowdtally.streams.sources import redact_source, resolve_webcam
 from crowdtally.video.cameras import collect_cameras, load_cameras
-from crowdtally.video.sources import redact_source, resolve_webcam
 from tests.video.helpers import assert_no_secrets
 
 CAMERA = '[[cameras]]\nname = "north"\nsource = "rtsp://admin:hunter2@camera.invalid/PATHTOKEN"\n'

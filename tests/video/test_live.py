@@ -8,10 +8,10 @@ import av
 import pytest
 
 from crowdtally.scenes.scene import build_scene
+from crowdtally.streams.sources import VideoError, open_container
 from crowdtally.video import live
 from crowdtally.video.cameras import Camera
 from crowdtally.video.monitor import Monitor
-from crowdtally.video.sources import VideoError, open_container
 from crowdtally.video.summary import CameraSummary
 from tests.video.helpers import (
     SIZE,

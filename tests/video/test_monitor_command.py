@@ -190,7 +190,7 @@ def test_live_csv_is_appended_and_never_replaced(run_cli, fake_counter, clip_arg
 
 
 def test_webhook_failure_is_reported(run_cli, clip_arguments, monkeypatch):
-    monkeypatch.setattr("crowdtally.video.webhook.CLOSE_TIMEOUT_SECONDS", 1.5)
+    monkeypatch.setattr("crowdtally.video.outputs.webhook.CLOSE_TIMEOUT_SECONDS", 1.5)
     with WebhookServer([500] * 20) as server:
         result = run_cli(*clip_arguments, "--json", "--webhook", server.url)
     assert result.exit_status == 1 and len(parse_lines(result.stdout)) == len(SERIES)

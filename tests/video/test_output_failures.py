@@ -13,9 +13,9 @@ import av
 import pytest
 
 from crowdtally.files import OutputGuard
-from crowdtally.video import series_csv
 from crowdtally.video.cameras import Camera
-from crowdtally.video.outputs import MonitorOutputs
+from crowdtally.video.outputs import series_csv
+from crowdtally.video.outputs.dispatch import MonitorOutputs
 from crowdtally.video.records import Record
 from tests.video.helpers import FakeCounter, StreamServer, WebhookServer, create_image, write_series_video
 
@@ -92,13 +92,13 @@ def test_live_video_continues_in_a_new_file_after_a_failure(tmp_path, monkeypatc
     def fail_rendering(*arguments, **options):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr("crowdtally.video.annotation.RETRY_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("crowdtally.video.outputs.annotation.RETRY_INTERVAL_SECONDS", 0)
     with MonitorOutputs([CAMERA], as_json=True) as outputs:
         outputs.add_file_writers(OutputGuard(), None, None, tmp_path / "a.mkv", blur_heads=False)
         for timestamp in range(6):
             with monkeypatch.context() as patch:
                 if timestamp == 2:
-                    patch.setattr("crowdtally.video.annotation.render_record", fail_rendering)
+                    patch.setattr("crowdtally.video.outputs.annotation.render_record", fail_rendering)
                 outputs.write_record(create_record(timestamp))
     assert sorted(map(count_frames, tmp_path.iterdir())) == [2, 3]
     assert outputs.has_failed and "a.mkv: cannot be written: Input/output error" in capsys.readouterr().err

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from crowdtally.scenes.scene import build_scene
-from crowdtally.video.annotation import render_record
+from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.frames import SampledFrame
 from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
+from crowdtally.video.outputs.annotation import render_record
 from crowdtally.video.summary import MAX_SERIES_LENGTH, CameraSummary
 from crowdtally.video.tracker import CameraTracker, TrendEstimator
 from tests.scenes.helpers import create_rectangle, create_result

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from crowdtally.example import draw_crowd
 from crowdtally.scenes.scene import build_scene
+from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.frames import SampledFrame
 from crowdtally.video.metrics import list_samples
 from crowdtally.video.records import describe_event
 from crowdtally.video.tracker import CameraTracker

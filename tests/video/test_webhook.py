@@ -3,9 +3,9 @@ import base64
 import pytest
 
 from crowdtally.errors import CrowdtallyError
-from crowdtally.video import webhook as webhook_module
+from crowdtally.video.outputs import webhook as webhook_module
+from crowdtally.video.outputs.webhook import Webhook
 from crowdtally.video.records import Record
-from crowdtally.video.webhook import Webhook
 from tests.video.helpers import WebhookServer, assert_no_secrets, wait_until
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
 from crowdtally.web.access import AccessPolicy
 from crowdtally.web.app import build_app
 from crowdtally.web.limits import Limits

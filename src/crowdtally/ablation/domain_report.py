@@ -13,12 +13,12 @@ from crowdtally.ablation.table import format_markdown_table
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.datasets.sample import Sample
 from crowdtally.datasets.splits import select_evaluation_samples
+from crowdtally.export.calibration import SampleSets, select_per_dataset
 from crowdtally.files import OutputGuard, build_tag, write_atomically
+from crowdtally.images.decoding import load_image, read_image_size
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.inference.decoding import load_image, read_image_size
-from crowdtally.training.calibration import SampleSets, select_per_dataset
-from crowdtally.training.domain_features import DomainFeatureExtractor, list_class_names
-from crowdtally.training.targets import GAUSSIAN_SIGMA
+from crowdtally.training.data.targets import GAUSSIAN_SIGMA
+from crowdtally.training.domains.features import DomainFeatureExtractor, list_class_names
 from crowdtally.visualization.domain_plots import MapPanel, ScatterPanel, plot_embeddings, plot_maps
 
 REPORT_TAG = build_tag("domain-report")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from crowdtally.ablation.records import LOG_NAME, RESULT_NAME, TASK_NAME, Task, write_record
 from crowdtally.errors import CrowdtallyError
-from crowdtally.models.runtime import get_core_count
+from crowdtally.runtimes.protocol import get_core_count
 
 
 def run_in_process(run_directory: Path) -> str | None:

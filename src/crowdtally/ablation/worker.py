@@ -30,8 +30,8 @@ from crowdtally.evaluation.evaluate import evaluate_samples
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.settings import validate_settings
 from crowdtally.training.config import DatasetConfig, TrainingConfig
-from crowdtally.training.data import TrainingSet
-from crowdtally.training.domain_features import DomainFeatureExtractor, list_class_names
+from crowdtally.training.data.sets import TrainingSet
+from crowdtally.training.domains.features import DomainFeatureExtractor, list_class_names
 from crowdtally.training.run import train_model
 
 

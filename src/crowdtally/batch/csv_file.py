@@ -11,11 +11,11 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TextIO
 
-from crowdtally.batch.discovery import has_image_suffix
 from crowdtally.batch.jobs import Job, Record, get_file_version
-from crowdtally.batch.rows import build_header, build_row, escape_path
+from crowdtally.csv_rows import build_header, build_row, escape_path
 from crowdtally.errors import UsageError
 from crowdtally.files import OutputGuard, write_atomically
+from crowdtally.images.discovery import has_image_suffix
 
 FORMAT_VERSION = 1
 OUTPUT_COLUMNS = ("overlay_path", "density_path")

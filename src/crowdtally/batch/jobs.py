@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from crowdtally.batch.discovery import find_images
+from crowdtally.images.discovery import find_images
 
 if TYPE_CHECKING:
     from crowdtally.scenes.scene import Scene

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from crowdtally.batch.discovery import OVERLAY_SUFFIX
 from crowdtally.batch.jobs import BatchSettings, Job
 from crowdtally.errors import CrowdtallyError, ImageError, UsageError
 from crowdtally.files import OutputGuard, has_signature, write_atomically
+from crowdtally.images.discovery import OVERLAY_SUFFIX
 from crowdtally.inference.result import CountResult
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def write_density_map(directory: Path, job: Job, result: CountResult, settings: 
 
 
 def write_overlay(directory: Path, job: Job, result: CountResult | SceneResult, settings: BatchSettings) -> Path:
-    from crowdtally.inference.decoding import load_image
+    from crowdtally.images.decoding import load_image
     from crowdtally.visualization.overlay import draw_overlay
 
     source_id = compute_source_id(job)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from crowdtally.batch.discovery import OVERLAY_SUFFIX, find_images
 from crowdtally.batch.jobs import BatchSettings, Job, JobSource, Record
 from crowdtally.batch.local import run_jobs
 from crowdtally.batch.outputs import check_blurred_run, check_unblurred_run
-from crowdtally.batch.rows import STDOUT_PATHS
+from crowdtally.csv_rows import STDOUT_PATHS
 from crowdtally.errors import UsageError, require_extra
 from crowdtally.files import OutputGuard
+from crowdtally.images.discovery import OVERLAY_SUFFIX, find_images
 from crowdtally.inference.counter import CrowdCounter
 
 

@@ -34,13 +34,13 @@ def run_annotate(
     scale: ScaleOption = None,
 ) -> None:
     """Write the model's points for correction in a labelling tool, and suggest which frames to correct."""
-    from crowdtally.batch.discovery import find_images
     from crowdtally.datasets import conversion
     from crowdtally.datasets.annotation import Annotation
-    from crowdtally.datasets.suggestions import suggest_frames, summarize_frame
     from crowdtally.datasets.writers import DEFAULT_CLASS
+    from crowdtally.finetuning.suggestions import suggest_frames, summarize_frame
+    from crowdtally.images.decoding import load_image
+    from crowdtally.images.discovery import find_images
     from crowdtally.inference.counter import CountFailure, CrowdCounter
-    from crowdtally.inference.decoding import load_image
 
     if only_suggested and not suggestion_count:
         raise typer.BadParameter("--only-suggested needs --suggest above 0")

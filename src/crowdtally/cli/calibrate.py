@@ -25,8 +25,8 @@ def run_calibrate(
     require_extra("train", "crowdtally calibrate")
     from crowdtally.datasets.loading import load_dataset
     from crowdtally.datasets.splits import split_for_training
+    from crowdtally.export.calibration import calibrate_model
     from crowdtally.models.registry import check_model_output, resolve_model_path
-    from crowdtally.training.calibration import calibrate_model
 
     check_model_output(output, OutputGuard([resolve_model_path(model), *data], overwrite=overwrite))
     train_sets, validation_sets = {}, {}

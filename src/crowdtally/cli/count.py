@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from crowdtally.batch.rows import STDOUT_PATHS
 from crowdtally.cli.options import DeviceOption, JsonOption, ModelOption, ScaleOption
 from crowdtally.cli.progress import track_progress
 from crowdtally.cli.startup import shorten_startup
+from crowdtally.csv_rows import STDOUT_PATHS
 from crowdtally.errors import UsageError
 from crowdtally.visualization.formatting import format_count, format_ground_plane, format_interval
 

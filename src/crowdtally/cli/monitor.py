@@ -20,7 +20,7 @@ from crowdtally.models.registry import resolve_model_path
 
 if TYPE_CHECKING:
     from crowdtally.video.monitor import Monitor
-    from crowdtally.video.outputs import MonitorOutputs
+    from crowdtally.video.outputs.dispatch import MonitorOutputs
 
 PLOT_INTERVAL_SECONDS = 60.0
 INTERRUPTED_EXIT_STATUS = 130
@@ -109,7 +109,7 @@ def run_monitor(
     from crowdtally.scenes.scene import load_scene
     from crowdtally.video.cameras import collect_cameras
     from crowdtally.video.monitor import Monitor
-    from crowdtally.video.outputs import MonitorOutputs
+    from crowdtally.video.outputs.dispatch import MonitorOutputs
 
     if not sources and not cameras_path:
         raise UsageError("name a SOURCE (a video file, a URL or a webcam number) or --cameras FILE")

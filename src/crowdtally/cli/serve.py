@@ -38,8 +38,8 @@ def run_serve(
 ) -> None:
     """Serve a web page and an HTTP API."""
     require_extra("web", "crowdtally serve")
+    from crowdtally.images.decoding import MAX_PIXELS
     from crowdtally.inference.counter import CrowdCounter
-    from crowdtally.inference.decoding import MAX_PIXELS
     from crowdtally.web.app import build_app
     from crowdtally.web.live import LiveView
     from crowdtally.web.server import build_policy, build_server, format_url, open_socket

@@ -17,7 +17,7 @@ from crowdtally.datasets.file_index import detect_split
 from crowdtally.datasets.formats import OutputFormat
 from crowdtally.errors import DatasetError, UsageError
 from crowdtally.files import OutputGuard, write_atomically
-from crowdtally.inference.decoding import read_image_size
+from crowdtally.images.decoding import read_image_size
 
 FILE_NAMES = {
     OutputFormat.CSV: "labels.csv",

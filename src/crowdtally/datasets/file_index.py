@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from crowdtally.batch.discovery import has_image_suffix, is_overlay_name
 from crowdtally.datasets.annotation import Annotation
 from crowdtally.datasets.directories import SPLIT_PATTERN, is_other_directory, normalize_name
 from crowdtally.errors import DatasetError
+from crowdtally.images.discovery import has_image_suffix, is_overlay_name
 
 MAX_FILE_COUNT = 2_000_000
 IMAGE_DIRECTORY_PATTERN = re.compile(r"(?:.*[-_ ]|jpeg)?(?:image|img|photo|frame|picture)s?(?:[-_ ].*)?", re.IGNORECASE)

@@ -16,7 +16,7 @@ from crowdtally.datasets.bodies import discard_optional_boxes, relocate_body_box
 from crowdtally.datasets.dataset import SplitLabels
 from crowdtally.datasets.file_index import ImageIndex, count_common_prefix
 from crowdtally.errors import CrowdtallyError, DatasetError, ImageError
-from crowdtally.inference.decoding import AXIS_SWAPPING_ORIENTATIONS, ImageReader
+from crowdtally.images.decoding import AXIS_SWAPPING_ORIENTATIONS, ImageReader
 
 MAX_LABEL_FILE_BYTES = 2**30
 MAX_COORDINATE = 1e9

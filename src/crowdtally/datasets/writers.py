@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from crowdtally.batch.rows import escape_cell
+from crowdtally.csv_rows import escape_cell
 from crowdtally.datasets.annotation import FloatArray, compute_model_mark
 
 DEFAULT_CLASS = "head"

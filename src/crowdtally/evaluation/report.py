@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from crowdtally.batch.rows import escape_cell
+from crowdtally.csv_rows import escape_cell
 from crowdtally.evaluation.evaluate import Evaluation
 from crowdtally.files import write_atomically
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from crowdtally.datasets.sample import Sample
+from crowdtally.export.calibration import select_samples
 from crowdtally.finetuning.baseline import Baseline
-from crowdtally.inference.decoding import load_image, read_image_size, scale_size
+from crowdtally.images.decoding import load_image, read_image_size, scale_size
 from crowdtally.inference.result import CountResult
-from crowdtally.models.runtime import pad_tile
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.calibration import select_samples
+from crowdtally.runtimes.protocol import pad_tile
 from crowdtally.training.initialization import freeze_modules
 
 MODULATION_IMAGE_COUNT = 8

@@ -9,13 +9,13 @@ import numpy as np
 
 from crowdtally.datasets.sample import Sample
 from crowdtally.errors import UsageError
+from crowdtally.export.calibration import select_samples
 from crowdtally.finetuning import scale as scales
+from crowdtally.images.decoding import read_image_size
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.inference.decoding import read_image_size
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
-from crowdtally.training.calibration import select_samples
 
 MAX_SCORED_IMAGE_COUNT, MIN_SCORED_IMAGE_COUNT = 60, 5
 SCORING_BUDGET_SHARE, SCALE_SEARCH_BUDGET_SHARE = 0.06, 0.04

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 
+from crowdtally.export.onnx_file import embed_weights, save_model, trace_graph
+from crowdtally.export.quantization.quantizer import quantize_model
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.models.card import ModelCard
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.export import embed_weights, save_model, trace_graph
-from crowdtally.training.quantization import quantize_model
 
 MAX_QUANTIZATION_ERROR = 0.02  # the mean absolute change of the counts, over the mean count
 

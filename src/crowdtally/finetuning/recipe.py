@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from crowdtally.finetuning.baseline import Baseline
 from crowdtally.models.card import ModelCard
-from crowdtally.models.runtime import round_up
+from crowdtally.runtimes.protocol import round_up
 from crowdtally.training.config import AugmentationConfig, TrainConfig, TrainingConfig
-from crowdtally.training.crops import SourceImage
-from crowdtally.training.domain_config import DomainConfig
+from crowdtally.training.data.crops import SourceImage
+from crowdtally.training.domains.config import DomainConfig
 
 BATCH_SIZE, CROP_SIZE = 4, 192
 FIXED_SCALE_SPREAD, VARYING_SCALE_SPREAD = 1.25, 1.7  # the scale augmentation's largest factor

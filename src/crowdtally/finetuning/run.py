@@ -8,6 +8,8 @@ from pathlib import Path
 
 from crowdtally.datasets.loading import load_dataset
 from crowdtally.errors import CrowdtallyError, UsageError
+from crowdtally.export.calibration import QUANTIZATION_IMAGE_COUNT, select_samples
+from crowdtally.export.onnx_file import replace_card
 from crowdtally.files import write_atomically
 from crowdtally.finetuning import DEFAULT_TIME_BUDGET_SECONDS
 from crowdtally.finetuning.adaptation import adapt_network, add_head_sizes
@@ -33,10 +35,8 @@ from crowdtally.inference.counter import CrowdCounter
 from crowdtally.models.card import TrainingDataset
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.models.torch_runtime import select_device
 from crowdtally.networks.loading import load_network
-from crowdtally.training.calibration import QUANTIZATION_IMAGE_COUNT, select_samples
-from crowdtally.training.export import replace_card
+from crowdtally.runtimes.torch_runtime import select_device
 
 FINISHING_SECONDS = 3.0  # for the export, the interval's fit and the interpreter's exit
 VERIFIED_IMAGE_COUNT = 5  # training images that the final model counts before it is written

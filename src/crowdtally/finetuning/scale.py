@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 
 from crowdtally.datasets.sample import Sample
 from crowdtally.evaluation.localization import count_matches, score_localization
+from crowdtally.images.decoding import Size
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.inference.decoding import Size
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy

@@ -10,9 +10,9 @@ from lightning_fabric import Fabric
 from crowdtally.datasets.sample import Sample
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.batches import BatchSource
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.crops import CropPlanner, prepare_source_image
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, prepare_source_image
 from crowdtally.training.optimization import Schedule
 from crowdtally.training.step import WeightUpdater
 

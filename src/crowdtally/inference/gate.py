@@ -6,7 +6,7 @@ A network spreads a little density over textures such as foliage, and a large ph
 import numpy as np
 
 from crowdtally.models.card import DensityGate
-from crowdtally.models.runtime import FloatArray
+from crowdtally.runtimes.protocol import FloatArray
 
 BLOCK_SIZE = 32  # in pixels; a block's gate depends on the 3 x 3 blocks around it
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageStat
 
+from crowdtally.images.decoding import ImageReader, Size, scale_size
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.inference.decoding import ImageReader, Size, scale_size
 from crowdtally.inference.peaks import get_cell_indices
 from crowdtally.inference.tiling import TilePredictor
-from crowdtally.models.runtime import PADDING_COLOR
+from crowdtally.runtimes.protocol import PADDING_COLOR
 
 type Heads = NDArray[np.floating]  # (N, 4): x, y, size, score
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from crowdtally.inference.peaks import Peaks, get_cell_indices, remove_duplicates, select_highest
 from crowdtally.models.card import PeakCounting
-from crowdtally.models.runtime import FloatArray
+from crowdtally.runtimes.protocol import FloatArray
 
 
 def blend_peak_counts(

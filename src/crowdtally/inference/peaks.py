@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdtally.models.runtime import FloatArray
+from crowdtally.runtimes.protocol import FloatArray
 
 MIN_PEAK_LOGIT = -7.0  # lower maxima are noise: the density map places a head better
 MIN_PEAK_MASS = 0.1  # people in the 3 x 3 cells around a maximum of the density map

@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from crowdtally.inference.decoding import Size, scale_size
+from crowdtally.images.decoding import Size, scale_size
 from crowdtally.inference.grids import resample_counts
 from crowdtally.inference.tiling import Prediction, TilePredictor
 from crowdtally.models.card import AutoScale, InputPolicy
-from crowdtally.models.runtime import FloatArray
+from crowdtally.runtimes.protocol import FloatArray
 
 MAX_MIN_SIDE_SCALE = 4.0  # `min_side` enlarges by at most this factor,
 MAX_MIN_SIDE_LENGTH = 2048  # and to at most this longer side

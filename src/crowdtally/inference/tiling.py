@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crowdtally.errors import ModelError
-from crowdtally.inference.decoding import Box, ImageReader, Size, resize_region, scale_size
+from crowdtally.images.decoding import Box, ImageReader, Size, resize_region, scale_size
 from crowdtally.inference.gate import apply_density_gate
 from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.peak_counting import blend_peak_counts
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks, get_cell_indices
 from crowdtally.models.card import ModelCard
-from crowdtally.models.runtime import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
+from crowdtally.runtimes.protocol import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
 
 MAX_LOG_HEAD_SIZE = 10.0
 

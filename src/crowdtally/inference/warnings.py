@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crowdtally.inference.decoding import DecodedImage
+from crowdtally.images.decoding import DecodedImage
 from crowdtally.inference.result import CountResult
 
 BLANK_WARNING = (

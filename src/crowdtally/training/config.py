@@ -17,7 +17,7 @@ from pydantic import (
 from crowdtally.models.card import InputPolicy
 from crowdtally.networks.config import NetworkConfig
 from crowdtally.settings import Settings
-from crowdtally.training.domain_config import DomainConfig
+from crowdtally.training.domains.config import DomainConfig
 
 DENSITY_LOSS_NAMES = ("poisson", "mse", "bayesian", "dm_count")
 

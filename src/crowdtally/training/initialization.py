@@ -12,7 +12,7 @@ from crowdtally.networks.network import CrowdNetwork
 from crowdtally.settings import validate_settings
 from crowdtally.training.config import TrainingConfig
 from crowdtally.training.config_loading import merge_tables
-from crowdtally.training.data import TrainingSet, list_domain_names
+from crowdtally.training.data.sets import TrainingSet, list_domain_names
 
 
 def copy_matching_weights(source: CrowdNetwork, network: CrowdNetwork, source_name: str) -> None:

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from crowdtally.errors import CrowdtallyError
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.batches import BatchSource
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, restore_checkpoint, save_checkpoint
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.domain_labels import DomainSupervisor
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.domains.labels import DomainSupervisor
 from crowdtally.training.optimization import Schedule, compute_learning_rate
 from crowdtally.training.reporting import Reporter
 from crowdtally.training.step import WeightUpdater

@@ -8,11 +8,11 @@ from torch.nn import functional as F
 
 from crowdtally.errors import UsageError
 from crowdtally.networks.network import CrowdNetwork, NetworkOutput
-from crowdtally.training.batches import Batch
 from crowdtally.training.config import LossConfig
-from crowdtally.training.domain_labels import DomainSupervisor
-from crowdtally.training.losses import compute_map_losses, sum_per_crop
-from crowdtally.training.targets import Targets
+from crowdtally.training.data.batches import Batch
+from crowdtally.training.data.targets import Targets
+from crowdtally.training.domains.labels import DomainSupervisor
+from crowdtally.training.losses.maps import compute_map_losses, sum_per_crop
 
 
 class Student(nn.Module):

@@ -13,7 +13,7 @@ from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.data import TrainingSet, list_domain_names
+from crowdtally.training.data.sets import TrainingSet, list_domain_names
 from crowdtally.training.optimization import Schedule
 
 COMMIT_VARIABLE = "CROWDTALLY_COMMIT"  # names the commit where the source runs without its repository

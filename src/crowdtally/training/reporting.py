@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.tensorboard import SummaryWriter
 
-from crowdtally.training.batches import Batch
+from crowdtally.training.data.batches import Batch
 from crowdtally.training.optimization import Schedule
 
 SAMPLE_COUNT = 4

@@ -10,7 +10,7 @@ from crowdtally.errors import UsageError
 from crowdtally.settings import Settings
 from crowdtally.training.checkpoints import read_checkpoint_metadata
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.data import TrainingSet
+from crowdtally.training.data.sets import TrainingSet
 from crowdtally.training.optimization import Schedule
 
 RESUMABLE_KEYS = {"runtime", "data_root", "input", "name", "subject", "terms"}  # may change when a run resumes

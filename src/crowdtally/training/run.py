@@ -14,23 +14,23 @@ from lightning_fabric import Fabric
 from lightning_fabric.strategies.ddp import DDPStrategy
 
 from crowdtally.errors import UsageError
+from crowdtally.export.calibration import calibrate_model, score_model, select_per_dataset
+from crowdtally.export.onnx_file import export_model
 from crowdtally.files import write_atomically
 from crowdtally.models.card import ModelCard
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.loading import load_network
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.batches import BatchSource
-from crowdtally.training.calibration import calibrate_model, score_model, select_per_dataset
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.crops import CropPlanner, prepare_source_images
-from crowdtally.training.data import TrainingSet, list_domain_names, load_training_sets
-from crowdtally.training.domain_classes import assign_classes
-from crowdtally.training.domain_labels import DomainSupervisor
-from crowdtally.training.export import export_model
+from crowdtally.training.data.batches import BatchSource
+from crowdtally.training.data.crops import CropPlanner, prepare_source_images
+from crowdtally.training.data.sets import TrainingSet, list_domain_names, load_training_sets
+from crowdtally.training.domains.classes import assign_classes
+from crowdtally.training.domains.labels import DomainSupervisor
 from crowdtally.training.initialization import initialize_network
 from crowdtally.training.loop import Trainer
-from crowdtally.training.losses import import_custom_loss
+from crowdtally.training.losses.maps import import_custom_loss
 from crowdtally.training.optimization import Schedule
 from crowdtally.training.provenance import build_card, describe_hardware
 from crowdtally.training.resuming import describe_run, read_schedule, reset_newer_settings

@@ -6,9 +6,9 @@ from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.training.batches import Batch
 from crowdtally.training.config import TrainingConfig
-from crowdtally.training.domain_labels import DomainSupervisor
+from crowdtally.training.data.batches import Batch
+from crowdtally.training.domains.labels import DomainSupervisor
 from crowdtally.training.objective import Objective, Student
 from crowdtally.training.optimization import Schedule, WeightAverage, build_optimizer, compute_learning_rate
 from crowdtally.training.precision import exempt_slow_convolutions, has_native_bfloat16

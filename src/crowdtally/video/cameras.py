@@ -11,7 +11,7 @@ from crowdtally.scenes.geometry import GEOMETRY_CACHE_SIZE
 from crowdtally.scenes.scene import load_scene
 from crowdtally.scenes.schema import Name, Scene, reject_duplicate_names
 from crowdtally.settings import Settings, read_toml, validate_settings
-from crowdtally.video.sources import STREAM_SCHEMES, get_scheme, is_file, redact_source
+from crowdtally.streams.sources import STREAM_SCHEMES, get_scheme, is_file, redact_source
 
 MAX_CAMERA_COUNT = GEOMETRY_CACHE_SIZE
 STARTUP_TIMEOUT_SECONDS = 10.0  # for a source on the command line, where a URL that never connects is likely mistyped

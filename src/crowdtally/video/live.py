@@ -11,8 +11,8 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from crowdtally.video.frames import FrameConverter, SampledFrame
-from crowdtally.video.sources import VideoError, describe_error
+from crowdtally.streams.frames import FrameConverter, SampledFrame
+from crowdtally.streams.sources import VideoError, describe_error
 
 INITIAL_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 5.0

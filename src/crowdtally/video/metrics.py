@@ -11,8 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from crowdtally.errors import UsageError
 from crowdtally.video.cameras import Camera
+from crowdtally.video.outputs.webhook import Webhook
 from crowdtally.video.records import Record, Status
-from crowdtally.video.webhook import Webhook
 
 GAUGE_DESCRIPTIONS = {
     "camera_up": "1 if the latest sample was counted; 0 during a gap or before the first sample.",

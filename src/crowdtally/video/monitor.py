@@ -15,12 +15,12 @@ from typing import Self
 
 from crowdtally.errors import CrowdtallyError
 from crowdtally.inference.counter import CrowdCounter
+from crowdtally.streams.frames import SampledFrame
+from crowdtally.streams.recording import RecordingReader
+from crowdtally.streams.sources import VideoError, is_file, is_recording, open_container
 from crowdtally.video.cameras import Camera
-from crowdtally.video.frames import SampledFrame
 from crowdtally.video.live import LiveReader
-from crowdtally.video.recording import RecordingReader
 from crowdtally.video.records import Record
-from crowdtally.video.sources import VideoError, is_file, is_recording, open_container
 from crowdtally.video.tracker import CameraTracker
 
 POLL_SECONDS = 0.1

@@ -11,9 +11,9 @@ from crowdtally.inference.result import CountResult
 from crowdtally.scenes.alerts import AlertTracker, Event
 from crowdtally.scenes.measurement import SceneResult, measure_scene
 from crowdtally.scenes.schema import Scene
+from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
 from crowdtally.video.faults import Fault
-from crowdtally.video.frames import SampledFrame
 from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
 from crowdtally.video.records import Record, Status
 from crowdtally.video.view_checker import ViewChecker

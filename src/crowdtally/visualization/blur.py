@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from crowdtally.inference.decoding import Size
+from crowdtally.images.decoding import Size
 from crowdtally.inference.result import CountResult
 
 type FloatArray = NDArray[np.floating]

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from crowdtally.errors import ImageError
-from crowdtally.inference.decoding import load_image, read_image_size
+from crowdtally.images.decoding import load_image, read_image_size
 from crowdtally.visualization.figures import save_figure
 
 TRUE_COLOR, PREDICTED_COLOR = "#00e5ff", "#ff6d00"

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from crowdtally import __version__
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.measurement import SceneResult, measure_scene
 from crowdtally.visualization.overlay import render_overlay

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, HTTPException, Response
 
-from crowdtally.inference.decoding import load_image
+from crowdtally.images.decoding import load_image
 from crowdtally.visualization.overlay import render_overlay
 from crowdtally.web.context import Context
 from crowdtally.web.live import CameraState

@@ -8,8 +8,8 @@ from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
 from crowdtally.errors import ImageTooLargeError
+from crowdtally.images.decoding import read_image_size
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.inference.decoding import read_image_size
 from crowdtally.inference.result import CountResult
 from crowdtally.web.admission import RequestQueue
 from crowdtally.web.forms import UploadedFile

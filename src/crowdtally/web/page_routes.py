@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
-from crowdtally.inference.decoding import IMAGE_SUFFIXES, load_image
+from crowdtally.images.decoding import IMAGE_SUFFIXES, load_image
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.scenes.scene import Scene, build_scene, format_scene
 from crowdtally.visualization.overlay import MIN_DETECTED_SCORE

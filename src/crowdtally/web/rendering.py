@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastapi.responses import Response
 from PIL import Image
 
-from crowdtally.inference.decoding import scale_size
+from crowdtally.images.decoding import scale_size
 from crowdtally.inference.result import CountResult
 from crowdtally.visualization.overlay import draw_heatmap
 

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 from pydantic import FiniteFloat
 
-from crowdtally.batch.rows import build_header, build_row
+from crowdtally.csv_rows import build_header, build_row
 from crowdtally.datasets.writers import DEFAULT_CLASS, LabelledImage, format_csv
 from crowdtally.errors import UsageError
 from crowdtally.web.schemas import CountSummary, Failure, Schema

@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from crowdtally.batch.discovery import has_image_suffix
 from crowdtally.datasets.annotation import UnrecognizedFileError
 from crowdtally.datasets.readers.columns import (
     AMBIGUOUS_NAMES,
@@ -21,6 +20,7 @@ from crowdtally.datasets.readers.columns import (
 from crowdtally.datasets.readers.numbers import is_number
 from crowdtally.datasets.readers.rows import Row, is_comment, split_rows
 from crowdtally.errors import DatasetError
+from crowdtally.images.discovery import has_image_suffix
 
 DELIMITERS = ("\t", ";", "|", " ", ",")  # the comma is last, because it is also a decimal mark
 SAMPLE_ROW_COUNT = 50

@@ -1,0 +1,1 @@
+"""Write a network as a model file: ONNX export, int8 quantisation and interval calibration."""

@@ -1,0 +1,1 @@
+"""MDKNet's domain classes: their settings, assignment, virtual labels and features."""

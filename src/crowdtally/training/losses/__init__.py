@@ -1,0 +1,1 @@
+"""Losses against target maps and against points."""

@@ -1,0 +1,1 @@
+"""Everything that `crowdtally monitor` writes or sends."""
