@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crowdtally.errors import UsageError
+from crowdtally.scenes.alerts import AlertTracker
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.scenes.scene import SceneError, build_scene
 from tests.scenes.helpers import SimulatedCamera, create_lattice, create_rectangle, create_result
@@ -55,7 +56,11 @@ def test_centimetres_are_refused_in_an_empty_frame_and_by_head_sizes():
 
 def test_feet_are_questioned_and_alerts_use_the_scale_of_the_heads():
     crowd = CAMERA.count_people(create_lattice(-4, 4, 4, 15, 16, 22))  # 4 people per square metre
-    measurement = measure_scene(crowd, build_scene(describe_scaled_scene(3.281)))
+    values = describe_scaled_scene(3.281)
+    values["zones"][0]["alert"] = {"people_per_m2": 3, "duration_seconds": 0}
+    scene = build_scene(values)
+    measurement = measure_scene(crowd, scene)
+    assert [event["type"] for event in AlertTracker(scene).update_alerts(0, measurement)] == ["alert_raised"]
     assert "not feet" in measurement.result.warnings[0]
     assert measurement.zones["gate"].people_per_m2 < 0.4
     assert measurement.get_alert_value("gate", "people_per_m2") == pytest.approx(4, rel=0.15)

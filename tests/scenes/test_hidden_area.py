@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from crowdtally import count_image
+from crowdtally.example import draw_crowd
 from crowdtally.scenes.alerts import AlertTracker
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.scenes.scene import build_scene
@@ -66,3 +69,26 @@ def test_ignored_area_changes_neither_the_mean_nor_the_peak_on_the_ground_plane(
     zone = measure_scene(camera.count_people(create_lattice(-4, 5, 4, 15, 80, 100)), build_scene(values)).zones["gate"]
     assert (zone.visible_area_m2, zone.people_per_m2) == pytest.approx((24, 100), rel=0.02)
     assert zone.peak_people_per_m2 == pytest.approx(100, rel=0.1)
+
+
+def test_transparent_pixels_are_not_area():
+    pixels = np.array(draw_crowd()[0].convert("RGBA").crop((0, 400, 320, 560)))
+    pixels[:, 160:, 3] = 0
+    hidden_zone = {"name": "hidden", "polygon": create_rectangle(200, 0, *SIZE), "area_m2": 10}
+    result = count_image(pixels, scale=1)
+    zone, hidden = measure_scene(result, build_scene({"zones": [ZONE, hidden_zone]})).zones.values()
+    assert result.count > 1
+    assert (zone.visible_area_m2, zone.people_per_m2) == pytest.approx((25, result.count / 25))
+    assert (hidden.visible_area_m2, hidden.people_per_m2) == (0, None)
+
+
+def test_transparent_pixels_change_neither_the_mean_nor_the_peak_on_the_ground_plane():
+    camera = SimulatedCamera()
+    scene = build_scene(camera.describe_scene(create_rectangle(-3, 6, 3, 14)))
+    result = camera.count_people(create_lattice(-4, 5, 4, 15, 80, 100))
+    opacity_map = np.ones_like(result.density_map)
+    opacity_map[:, np.arange(160) % 8 < 4] = 0  # stripes, which are narrower than the peak's window
+    result = replace(result, density_map=result.density_map * opacity_map, opacity_map=opacity_map)
+    zone = measure_scene(result, scene).zones["gate"]
+    assert (zone.people_per_m2, zone.peak_people_per_m2) == pytest.approx((100, 100), rel=0.12)
+    assert measure_scene(replace(result, opacity_map=0 * opacity_map), scene).zones["gate"].peak_people_per_m2 is None

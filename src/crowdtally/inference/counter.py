@@ -136,6 +136,7 @@ class CrowdCounter:
             warnings=(BLANK_WARNING,) if is_blank else (),
             card=self.card,
             model_hash=self.model_hash,
+            opacity_map=predictor.compute_opacity_map(prediction),
         )
         return replace(result, warnings=(SMALL_HEADS_WARNING,)) if has_small_heads(result) else result
 

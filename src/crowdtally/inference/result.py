@@ -28,6 +28,7 @@ class CountResult:
     warnings: tuple[str, ...]
     card: ModelCard
     model_hash: str
+    opacity_map: NDArray[np.float32] | None = None  # the opaque share of each density cell; None if all are opaque
 
     def locate_cells(self, points: NDArray[np.floating]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return the row and column indices of the map cells that are nearest to `points` (N, 2)."""

@@ -132,6 +132,13 @@ class TilePredictor:
         density = np.zeros((math.ceil(size[1] / stride), math.ceil(size[0] / stride)), np.float32)
         return Prediction(scale, size, density, np.ones_like(density) if self.card.layout.has_head_size else None, None)
 
+    def compute_opacity_map(self, prediction: Prediction) -> FloatArray | None:
+        """Return the opaque share of each density cell, or None if the decoded image has no transparent pixels."""
+        if (mask := self.reader.decoded and self.reader.decoded.mask) is None:
+            return None
+        resized_mask = resize_region(mask, prediction.size, (0, 0, *prediction.size))
+        return compute_visibility(resized_mask, self.card.layout.density_stride)
+
     def get_density_grid(self, prediction: Prediction) -> CellGrid:
         """Return the density map's cells, in pixels of the original image."""
         width, height = (self.card.layout.density_stride * np.divide(self.reader.size, prediction.size)).tolist()

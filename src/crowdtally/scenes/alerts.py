@@ -71,7 +71,7 @@ class AlertTracker:
             event
             for state in self.states
             if (can_clear or not state.is_active)
-            and (event := state.update_value(timestamp, measurement.get_metric(state.zone_name, state.metric)))
+            and (event := state.update_value(timestamp, measurement.get_alert_value(state.zone_name, state.metric)))
         ]
 
     def record_gap(self) -> None:

@@ -18,6 +18,7 @@ from crowdtally.scenes.visibility import measure_visible_area
 from crowdtally.scenes.weights import (
     CountWeights,
     ZoneWeights,
+    build_local_weights,
     compute_count_weights,
     compute_local_weights,
     create_local_grid,
@@ -26,7 +27,7 @@ from crowdtally.scenes.weights import (
 
 @dataclass(frozen=True, eq=False)
 class ZoneResult:
-    """The densities are None for a zone without an area, and the peak for a zone that is not on the ground plane."""
+    """The densities are None for a zone without visible area, and the peak for one that is not on the ground plane."""
 
     count: float
     prediction_interval: tuple[float, float]
@@ -104,7 +105,7 @@ def count_zone(result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry,
     )
     count = float((cells.density_map * weights.coverage).sum())
     point_scores = result.point_scores[shapely.intersects_xy(zone.head_region, result.points)]
-    visible_area, warnings = measure_visible_area(result, geometry, zone)
+    visible_area, warnings = measure_visible_area(result, geometry, zone, weights)
     warnings += [SMALL_HEADS_WARNING] if has_small_heads(cells, weights.coverage) else []
     return ZoneResult(
         count=count,
@@ -125,8 +126,14 @@ def measure_local_densities(
     if all(zone.people_per_m2 is None for zone in zones.values()):
         return zones, density_map
     counts, densities = resample_counts(result.density_map, grid, local_grid).ravel(), density_map.ravel()
+    if result.opacity_map is None:
+        local_weights = compute_local_weights(geometry)
+    else:
+        opaque_cells = resample_counts(result.opacity_map, grid, local_grid)
+        all_cells = resample_counts(np.ones_like(result.opacity_map), grid, local_grid)
+        local_weights = build_local_weights(geometry, (opaque_cells / all_cells).round(6))
     zones_with_peaks = dict(zones)
-    for (name, zone), weights in zip(zones.items(), compute_local_weights(geometry), strict=True):
+    for (name, zone), weights in zip(zones.items(), local_weights, strict=True):
         if zone.people_per_m2 is None:
             continue
         cell_densities: FloatArray | float = zone.people_per_m2

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.geometry import MIN_VISIBLE_FRACTION, SceneGeometry, ZoneGeometry
 from crowdtally.scenes.head_scale import select_sized_heads
 from crowdtally.scenes.projection import PlaneProjection
+from crowdtally.scenes.weights import ZoneWeights
 
 MIN_PERSPECTIVE_HEAD_COUNT = 10
 MIN_ZONE_HEAD_COUNT = 50  # with fewer in the visible part of the zone, the heads of the whole frame are used
@@ -23,6 +25,8 @@ class Perspective:
 
 def estimate_perspective(result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry) -> Perspective:
     """Use the ground plane, else the head sizes: on a plane, under a level camera, they are linear in the row."""
+    if geometry.calibration and zone.is_on_ground:
+        return Perspective(geometry.calibration.heads, "the ground plane")
     if geometry.calibration and np.isfinite(geometry.calibration.ground.map_to_world(zone.outline)).all():
         return Perspective(geometry.calibration.ground, "the ground plane")
     points, sizes = select_sized_heads(result, zone.head_region)
@@ -39,25 +43,35 @@ def estimate_perspective(result: CountResult, geometry: SceneGeometry, zone: Zon
     return Perspective(PlaneProjection(np.linalg.inv(image_to_world).astype(np.float64), None), "the heads' sizes")
 
 
+def measure_opaque_fraction(result: CountResult, weights: ZoneWeights, projection: PlaneProjection) -> float:
+    """Return the share of the ground under the cells of `weights` whose pixels are not transparent."""
+    if result.opacity_map is None:
+        return 1.0
+    from crowdtally.scenes.windows import measure_cells  # imports SciPy
+
+    grid = CellGrid((result.width, result.height), result.density_map.shape, result.cell_size)
+    areas = np.nan_to_num(measure_cells(weights.cell_indices, *grid.compute_edges(), projection)[1]) * weights.coverage
+    return float(areas @ result.opacity_map.take(weights.cell_indices) / areas.sum()) if areas.any() else 0.0
+
+
 def measure_visible_area(
-    result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry
+    result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry, weights: ZoneWeights
 ) -> tuple[float | None, list[str]]:
-    """Return the square metres of `zone` whose heads are in the frame and not ignored, and any warning."""
-    if zone.area_m2 is None or zone.is_fully_visible:
+    """Return the square metres of `zone` whose heads are in the frame, opaque and not ignored, and any warning."""
+    if zone.area_m2 is None or (zone.is_fully_visible and result.opacity_map is None):
         return zone.area_m2, []
-    if zone.is_on_ground and geometry.calibration:
-        visible_area = min(zone.area_m2, geometry.calibration.heads.measure_area(zone.head_region))
-        basis = "the ground plane"
-    else:
-        perspective = estimate_perspective(result, geometry, zone)
-        whole_area = perspective.projection.measure_area(shapely.Polygon(zone.outline))
-        visible_area = zone.area_m2 * min(1, perspective.projection.measure_area(zone.head_region) / whole_area)
-        basis = perspective.source
-    if visible_area >= MIN_VISIBLE_FRACTION * zone.area_m2:
-        return visible_area, []
-    # The warning holds no figure of one frame, because `monitor` prints each distinct warning.
-    share = f"{1 - visible_area / zone.area_m2:.0%}" if zone.is_on_ground else "part"
-    return visible_area, [
-        f"heads over {share} of the zone are outside the frame or in an ignored area: count omits them, and "
-        f"people_per_m2 is that of the visible area, estimated from {basis}"
+    perspective = estimate_perspective(result, geometry, zone)
+    projection = perspective.projection
+    fraction = 1.0
+    if not zone.is_fully_visible:
+        whole_area = zone.area_m2 if zone.is_on_ground else projection.measure_area(shapely.Polygon(zone.outline))
+        fraction = min(1, projection.measure_area(zone.head_region) / whole_area)
+    fraction *= measure_opaque_fraction(result, weights, projection)
+    if fraction >= MIN_VISIBLE_FRACTION:
+        return zone.area_m2 * fraction, []
+    # The warning holds no figure that varies between frames, because `monitor` prints each distinct warning.
+    share = f"{1 - fraction:.0%}" if zone.is_on_ground else "part"
+    return zone.area_m2 * fraction, [
+        f"heads over {share} of the zone are outside the frame, transparent or in an ignored area: count omits them, "
+        f"and people_per_m2 is that of the visible area, estimated from {perspective.source}"
     ]

@@ -58,6 +58,11 @@ def create_local_grid(frame_size: tuple[int, int]) -> CellGrid:
 
 @lru_cache(maxsize=GEOMETRY_CACHE_SIZE)
 def compute_local_weights(geometry: SceneGeometry) -> tuple[ZoneWeights, ...]:
+    """Return `build_local_weights` of an opaque frame."""
+    return build_local_weights(geometry, np.ones(create_local_grid(geometry.size).shape))
+
+
+def build_local_weights(geometry: SceneGeometry, opacity_map: FloatArray) -> tuple[ZoneWeights, ...]:
     """Return each zone's weights on the local grid, with windows if the zone is on the ground plane."""
     grid, calibration = create_local_grid(geometry.size), geometry.calibration
     zones = []
@@ -67,12 +72,14 @@ def compute_local_weights(geometry: SceneGeometry) -> tuple[ZoneWeights, ...]:
             from crowdtally.scenes.windows import build_windows, measure_cells  # imports SciPy
 
             positions, areas = measure_cells(weights.cell_indices, *grid.compute_edges(), calibration.heads)
-            is_on_ground = areas > 0  # False for a cell that touches the horizon
-            if not is_on_ground.any():
+            if not (areas > 0).any():  # the area of a cell that touches the horizon is NaN
                 raise SceneError(f"zone {zone.zone.name!r}: it is too small or too close to the horizon to measure")
-            weights = ZoneWeights(weights.cell_indices[is_on_ground], weights.coverage[is_on_ground])
-            covered_areas = areas[is_on_ground] * weights.coverage
-            windows = build_windows(positions[is_on_ground], covered_areas, calibration.peak_window_m2)
-            weights = replace(weights, windows=windows)
+            areas *= opacity_map.take(weights.cell_indices)
+            is_visible = areas > 0
+            weights = ZoneWeights(weights.cell_indices[is_visible], weights.coverage[is_visible])
+            if is_visible.any():
+                covered_areas = areas[is_visible] * weights.coverage
+                windows = build_windows(positions[is_visible], covered_areas, calibration.peak_window_m2)
+                weights = replace(weights, windows=windows)
         zones.append(weights)
     return tuple(zones)
