@@ -5,7 +5,7 @@ import time
 import torch
 from torch import nn
 
-from crowdtally.runtimes.protocol import get_core_count
+from crowdtally.concurrency import get_core_count
 
 FRONT_END_STAGES = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512))  # the first ten layers of VGG-16
 BACK_END_WIDTHS = (512, 512, 512, 256, 128, 64)

@@ -11,10 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 from crowdtally import CrowdCounter
-from crowdtally.concurrency import map_concurrently
+from crowdtally.concurrency import get_core_count, map_concurrently
 from crowdtally.images.decoding import IMAGE_SUFFIXES, load_image
 from crowdtally.models.model_file import read_model_file
-from crowdtally.runtimes.protocol import get_core_count
 from crowdtally.runtimes.torch_runtime import TorchRuntime
 
 COMPARED_IMAGE_COUNT = 48

@@ -1,11 +1,25 @@
-"""An ordered, lazy map over a thread pool."""
+"""The number of usable cores, and an ordered, lazy map over a thread pool."""
 
+import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 
 QUEUED_ITEMS_PER_WORKER = 2
+CGROUP_QUOTA_PATH = Path("/sys/fs/cgroup/cpu.max")
+
+
+def get_core_count() -> int:
+    """Return the number of cores that this process may use, given its affinity and its container's quota."""
+    core_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
+        quota, period = map(int, CGROUP_QUOTA_PATH.read_text().split())
+        core_count = min(core_count, math.ceil(quota / period))
+    return core_count
 
 
 def map_concurrently[T, R](function: Callable[[T, bool], R], items: Iterable[T], worker_count: int) -> Iterator[R]:

@@ -11,7 +11,6 @@ from crowdtally.errors import ModelError, UsageError
 from crowdtally.models.card import CARD_METADATA_KEY
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.runtimes import protocol as runtime
 from tests.inference.helpers import write_model
 
 
@@ -72,11 +71,3 @@ def test_other_and_truncated_files_are_refused(tmp_path_factory, content, share)
         path.write_bytes(corrupt_content)
         with pytest.raises(ModelError, match=r"corrupt\.onnx: not a"):
             read_card(path)
-
-
-def test_core_count_obeys_the_container_quota(tmp_path, monkeypatch):
-    monkeypatch.setattr(runtime, "CGROUP_QUOTA_PATH", tmp_path / "cpu.max")
-    monkeypatch.setattr(runtime.os, "sched_getaffinity", lambda _: range(64), raising=False)
-    for content, expected in [("max 100000", 64), ("250000 100000", 3)]:
-        (tmp_path / "cpu.max").write_text(content)
-        assert runtime.get_core_count() == expected

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from crowdtally.ablation.records import LOG_NAME, RESULT_NAME, TASK_NAME, Task, write_record
+from crowdtally.concurrency import get_core_count
 from crowdtally.errors import CrowdtallyError
-from crowdtally.runtimes.protocol import get_core_count
 
 
 def run_in_process(run_directory: Path) -> str | None:

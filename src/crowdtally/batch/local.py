@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 from crowdtally.batch.jobs import BatchSettings, Job, Record
 from crowdtally.batch.outputs import write_density_map, write_overlay
-from crowdtally.concurrency import map_concurrently
+from crowdtally.concurrency import get_core_count, map_concurrently
 from crowdtally.errors import CrowdtallyError, ImageError
 from crowdtally.inference.counter import CountFailure, CrowdCounter
 from crowdtally.inference.result import CountResult
-from crowdtally.runtimes.protocol import get_core_count
 
 if TYPE_CHECKING:
     from crowdtally.scenes.measurement import SceneResult

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from crowdtally.arrays import FloatArray
 from crowdtally.errors import DatasetError
 
 MODEL_MARK = "model-labelled"
-
-type FloatArray = NDArray[np.float64]
 
 
 class UnrecognizedFileError(DatasetError):

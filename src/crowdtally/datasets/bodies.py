@@ -9,7 +9,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdtally.datasets.annotation import Annotation, FloatArray, Instance
+from crowdtally.arrays import FloatArray
+from crowdtally.datasets.annotation import Annotation, Instance
 
 HEAD_KEYPOINT_PATTERN = re.compile(r"nose|eye|head|face|(?<![a-z])[lr]?ear|(?:left|right)ear", re.IGNORECASE)
 PERSON_CLASS_PATTERN = re.compile(r"\d*|.*(person|people|pedestrian|human|body).*", re.IGNORECASE)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from crowdtally.concurrency import map_concurrently
+from crowdtally.concurrency import get_core_count, map_concurrently
 from crowdtally.datasets.annotation import Annotation, Fault
 from crowdtally.datasets.count_ranges import name_count_range
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset, describe_classes, fold_class
@@ -16,7 +16,6 @@ from crowdtally.datasets.directories import normalize_name
 from crowdtally.datasets.duplicates import Fingerprint, compute_fingerprint, find_shared_images
 from crowdtally.errors import DatasetError, ImageError
 from crowdtally.images.decoding import ImageReader
-from crowdtally.runtimes.protocol import get_core_count
 
 EDGE_TOLERANCE = 1.0  # pixels: some tools count from 1
 DECODED_SIDE = 256

@@ -10,8 +10,9 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from crowdtally.arrays import FloatArray
 from crowdtally.csv_rows import escape_cell
-from crowdtally.datasets.annotation import FloatArray, compute_model_mark
+from crowdtally.datasets.annotation import compute_model_mark
 
 DEFAULT_CLASS = "head"
 DECIMAL_COUNT = 4

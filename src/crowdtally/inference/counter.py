@@ -9,7 +9,7 @@ from typing import Literal, overload
 
 import numpy as np
 
-from crowdtally.concurrency import map_concurrently
+from crowdtally.concurrency import get_core_count, map_concurrently
 from crowdtally.errors import CrowdtallyError, ImageTooLargeError, UsageError
 from crowdtally.images.decoding import MAX_PIXELS, ImageReader, ImageSource, get_image_path, scale_size
 from crowdtally.inference.interval import compute_interval
@@ -20,7 +20,7 @@ from crowdtally.inference.tiling import Prediction, TilePredictor
 from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING, has_small_heads, is_blank_frame
 from crowdtally.models.model_file import read_model_file
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.runtimes.protocol import create_runtime, get_core_count
+from crowdtally.runtimes.factory import create_runtime
 
 MAX_SCALE = 8.0
 MAX_SCALED_PIXELS = 2 * MAX_PIXELS

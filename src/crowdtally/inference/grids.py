@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-type FloatArray = NDArray[np.float64]
+from crowdtally.arrays import FloatArray
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ Small heads merge in the heatmap, so there the density map remains the better co
 
 import numpy as np
 
+from crowdtally.arrays import Float32Array
 from crowdtally.inference.peaks import Peaks, get_cell_indices, remove_duplicates, select_highest
 from crowdtally.models.card import PeakCounting
-from crowdtally.runtimes.protocol import FloatArray
 
 
 def blend_peak_counts(
-    density: FloatArray, head_sizes: FloatArray, peaks: Peaks, stride: int, settings: PeakCounting
-) -> FloatArray:
+    density: Float32Array, head_sizes: Float32Array, peaks: Peaks, stride: int, settings: PeakCounting
+) -> Float32Array:
     """Return `density` with each cell's share, which grows with its head size, replaced by the cell's peaks."""
     low, high = settings.head_size_range
     shares = (np.log(head_sizes / np.float32(low)) / np.float32(np.log(high / low))).clip(0, 1)

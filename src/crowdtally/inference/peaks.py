@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdtally.runtimes.protocol import FloatArray
+from crowdtally.arrays import Float32Array
 
 MIN_PEAK_LOGIT = -7.0  # lower maxima are noise: the density map places a head better
 MIN_PEAK_MASS = 0.1  # people in the 3 x 3 cells around a maximum of the density map
@@ -12,10 +12,10 @@ MIN_DUPLICATE_RADIUS = 6.0  # in pixels; smaller heads give one maximum each
 PAIR_CHUNK_SIZE = 256
 PLASTIC_NUMBER = 1.324717957244746  # generates the R2 low-discrepancy sequence
 
-type Peaks = FloatArray  # (N, 3): x, y, score
+type Peaks = Float32Array  # (N, 3): x, y, score
 
 
-def find_local_maxima(values: FloatArray, threshold: float) -> tuple[NDArray[np.intp], ...]:
+def find_local_maxima(values: Float32Array, threshold: float) -> tuple[NDArray[np.intp], ...]:
     """Return the row and column indices of the 3 x 3 maxima above `threshold`.
 
     Of equal neighbours, only the first in reading order is a maximum.
@@ -38,23 +38,23 @@ def find_local_maxima(values: FloatArray, threshold: float) -> tuple[NDArray[np.
     return rows, columns
 
 
-def build_peaks(rows: NDArray[np.intp], columns: NDArray[np.intp], scores: FloatArray, stride: int) -> Peaks:
+def build_peaks(rows: NDArray[np.intp], columns: NDArray[np.intp], scores: Float32Array, stride: int) -> Peaks:
     return np.stack([(columns + 0.5) * stride, (rows + 0.5) * stride, scores], axis=1, dtype=np.float32)
 
 
-def find_heatmap_peaks(logits: FloatArray, stride: int) -> Peaks:
+def find_heatmap_peaks(logits: Float32Array, stride: int) -> Peaks:
     rows, columns = find_local_maxima(logits, MIN_PEAK_LOGIT)
     return build_peaks(rows, columns, 1 / (1 + np.exp(-logits[rows, columns])), stride)
 
 
-def sum_neighborhoods(values: FloatArray) -> FloatArray:
+def sum_neighborhoods(values: Float32Array) -> Float32Array:
     """Return the sum of the 3 x 3 cells around each cell."""
     padded = np.pad(values, 1)
     row_sums = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     return row_sums[:-2] + row_sums[1:-1] + row_sums[2:]
 
 
-def find_density_peaks(density: FloatArray, stride: int) -> Peaks:
+def find_density_peaks(density: Float32Array, stride: int) -> Peaks:
     """Return the maxima of a density map, scored by the mass around them."""
     rows, columns = find_local_maxima(density, 0)
     peaks = build_peaks(rows, columns, sum_neighborhoods(density)[rows, columns].clip(max=1), stride)
@@ -73,7 +73,7 @@ def select_highest(peaks: Peaks, peak_count: int) -> Peaks:
     return peaks[np.lexsort((peaks[:, 0], peaks[:, 1], -peaks[:, 2]))[:peak_count]]
 
 
-def find_duplicates(peaks: Peaks, radii: FloatArray) -> NDArray[np.bool_]:
+def find_duplicates(peaks: Peaks, radii: Float32Array) -> NDArray[np.bool_]:
     """Mark each peak that has a higher one within both of their radii. `peaks` are ordered by descending score."""
     is_duplicate = np.zeros(len(peaks), np.bool_)
     ranks = np.flatnonzero(radii >= MIN_DUPLICATE_RADIUS)
@@ -88,12 +88,12 @@ def find_duplicates(peaks: Peaks, radii: FloatArray) -> NDArray[np.bool_]:
     return is_duplicate
 
 
-def remove_duplicates(peaks: Peaks, head_sizes: FloatArray, stride: int) -> Peaks:
+def remove_duplicates(peaks: Peaks, head_sizes: Float32Array, stride: int) -> Peaks:
     """Keep one peak per head. `peaks` are ordered by descending score."""
     return peaks[~find_duplicates(peaks, head_sizes[get_cell_indices(peaks, stride)] * np.float32(DUPLICATE_RADIUS))]
 
 
-def sample_residual_density(density: FloatArray, peaks: Peaks, stride: int, point_count: int) -> Peaks:
+def sample_residual_density(density: Float32Array, peaks: Peaks, stride: int, point_count: int) -> Peaks:
     """Spread `point_count` points of score 0 over the density that `peaks` do not account for."""
     peak_counts = np.zeros_like(density)
     np.add.at(peak_counts, get_cell_indices(peaks, stride), 1)
@@ -109,7 +109,7 @@ def sample_residual_density(density: FloatArray, peaks: Peaks, stride: int, poin
 
 
 def select_points(
-    peaks: Peaks | None, density: FloatArray, head_sizes: FloatArray | None, stride: int, point_count: int
+    peaks: Peaks | None, density: Float32Array, head_sizes: Float32Array | None, stride: int, point_count: int
 ) -> Peaks:
     """Return exactly `point_count` points by descending score. `stride` is that of `density` and `head_sizes`."""
     if point_count == 0:

@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
+from crowdtally.arrays import Float32Array
 from crowdtally.images.decoding import Size, scale_size
 from crowdtally.inference.grids import resample_counts
 from crowdtally.inference.tiling import Prediction, TilePredictor
 from crowdtally.models.card import AutoScale, InputPolicy
-from crowdtally.runtimes.protocol import FloatArray
 
 MAX_MIN_SIDE_SCALE = 4.0  # `min_side` enlarges by at most this factor,
 MAX_MIN_SIDE_LENGTH = 2048  # and to at most this longer side
@@ -41,7 +41,7 @@ def select_initial_scale(size: Size, policy: InputPolicy) -> float:
     return min(max(min_side_scale, 1.0), (policy.max_side or math.inf) / max(size))
 
 
-def compute_head_size(density: FloatArray, head_sizes: FloatArray, quantile: float) -> float:
+def compute_head_size(density: Float32Array, head_sizes: Float32Array, quantile: float) -> float:
     """Return a quantile of the head sizes, weighted by density."""
     is_occupied = density >= 0.1 * density.mean()  # skips most cells, and at most a tenth of the mass
     head_sizes = head_sizes[is_occupied]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from crowdtally.arrays import Float32Array
 from crowdtally.errors import ModelError
 from crowdtally.images.decoding import Box, ImageReader, Size, resize_region, scale_size
 from crowdtally.inference.gate import apply_density_gate
@@ -17,7 +18,7 @@ from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.peak_counting import blend_peak_counts
 from crowdtally.inference.peaks import Peaks, find_heatmap_peaks, get_cell_indices
 from crowdtally.models.card import ModelCard
-from crowdtally.runtimes.protocol import FloatArray, NetworkMaps, get_output_strides, pad_tile, round_up
+from crowdtally.runtimes.protocol import NetworkMaps, get_output_strides, pad_tile, round_up
 
 MAX_LOG_HEAD_SIZE = 10.0
 
@@ -41,8 +42,8 @@ class Prediction:
 
     scale: float
     size: Size
-    density: FloatArray
-    head_sizes: FloatArray | None
+    density: Float32Array
+    head_sizes: Float32Array | None
     peaks: Peaks | None  # None: the network has no heatmap
 
 
@@ -71,7 +72,7 @@ def select_core_peaks(peaks: Peaks, core: tuple[slice, slice], stride: int) -> P
     return peaks[is_inside]
 
 
-def compute_visibility(mask: Image.Image, stride: int) -> FloatArray:
+def compute_visibility(mask: Image.Image, stride: int) -> Float32Array:
     """Return the visible share of each cell."""
     return np.asarray(mask.reduce(stride), np.float32) / np.float32(255)
 
@@ -132,7 +133,7 @@ class TilePredictor:
         density = np.zeros((math.ceil(size[1] / stride), math.ceil(size[0] / stride)), np.float32)
         return Prediction(scale, size, density, np.ones_like(density) if self.card.layout.has_head_size else None, None)
 
-    def compute_opacity_map(self, prediction: Prediction) -> FloatArray | None:
+    def compute_opacity_map(self, prediction: Prediction) -> Float32Array | None:
         """Return the opaque share of each density cell, or None if the decoded image has no transparent pixels."""
         if (mask := self.reader.decoded and self.reader.decoded.mask) is None:
             return None

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from crowdtally.scenes.projection import FloatArray, SceneError
+from crowdtally.arrays import FloatArray
+from crowdtally.scenes.projection import SceneError
 from crowdtally.scenes.schema import GroundPlane
 
 FOCAL_LENGTH_RANGE = (0.2, 12.0)  # in image diagonals: fields of view from 136 to 5 degrees

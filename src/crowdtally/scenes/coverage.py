@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from crowdtally.scenes.projection import FloatArray
+from crowdtally.arrays import FloatArray
 
 
 def split_ring_at_grid(ring: FloatArray, x_edges: FloatArray, y_edges: FloatArray) -> FloatArray:

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 import shapely
 
+from crowdtally.arrays import FloatArray
 from crowdtally.scenes.ground import (
     GEOMETRY_CACHE_SIZE,
     CameraHeightError,
@@ -14,7 +15,7 @@ from crowdtally.scenes.ground import (
     Size,
     prepare_control_points,
 )
-from crowdtally.scenes.projection import FloatArray, PlaneProjection, SceneError, WorldPointError, fit_homography
+from crowdtally.scenes.projection import PlaneProjection, SceneError, WorldPointError, fit_homography
 from crowdtally.scenes.schema import Scene, Zone
 
 __all__ = [

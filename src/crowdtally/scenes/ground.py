@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from crowdtally.scenes.projection import FloatArray, LensDistortion, PlaneProjection, SceneError, solve_homography
+from crowdtally.arrays import FloatArray
+from crowdtally.scenes.projection import LensDistortion, PlaneProjection, SceneError, solve_homography
 from crowdtally.scenes.schema import GroundPlane
 
 type Size = tuple[int, int]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from crowdtally.arrays import FloatArray
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.geometry import SceneGeometry
-from crowdtally.scenes.projection import FloatArray, SceneError
+from crowdtally.scenes.projection import SceneError
 
 TYPICAL_HEAD_SIZE_M = 0.25  # the square root of the area of a head's box
 SIZE_TOLERANCE_PX = 5.0  # at the counted scale; the network predicts about 7 px for any smaller head

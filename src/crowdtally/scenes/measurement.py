@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import shapely
 
+from crowdtally.arrays import FloatArray
 from crowdtally.inference.grids import CellGrid, resample_counts
 from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
 from crowdtally.scenes.head_scale import ScaleCheck, check_ground_scale
-from crowdtally.scenes.projection import FloatArray
 from crowdtally.scenes.schema import Metric, Scene
 from crowdtally.scenes.visibility import measure_visible_area
 from crowdtally.scenes.weights import (

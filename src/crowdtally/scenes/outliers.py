@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
+from crowdtally.arrays import FloatArray
 from crowdtally.scenes.camera_pose import LOG_FOCAL_LENGTH, LOG_HEIGHT, POINT_ERROR, PoseSolver, project_world_points
-from crowdtally.scenes.projection import FloatArray, SceneError, apply_homography, fit_homography
+from crowdtally.scenes.projection import SceneError, apply_homography, fit_homography
 
 type Mask = NDArray[np.bool_]  # (N, 2): the world coordinates that a hypothesis frees
 

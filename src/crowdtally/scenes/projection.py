@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
+from crowdtally.arrays import FloatArray
 from crowdtally.errors import CrowdtallyError
-
-type FloatArray = NDArray[np.float64]
 
 MIN_SPREAD_RATIO = 0.002  # points whose minor axis is shorter than this fraction of their major axis are collinear
 

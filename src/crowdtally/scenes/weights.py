@@ -15,10 +15,11 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from crowdtally.arrays import FloatArray
 from crowdtally.inference.grids import CellGrid
 from crowdtally.scenes.coverage import compute_coverage
 from crowdtally.scenes.geometry import GEOMETRY_CACHE_SIZE, SceneGeometry
-from crowdtally.scenes.projection import FloatArray, SceneError
+from crowdtally.scenes.projection import SceneError
 
 if TYPE_CHECKING:
     from crowdtally.scenes.windows import GroundWindows

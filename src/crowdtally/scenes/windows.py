@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from crowdtally.scenes.projection import FloatArray, PlaneProjection
+from crowdtally.arrays import FloatArray
+from crowdtally.scenes.projection import PlaneProjection
 
 WINDOWS_PER_RADIUS = 4
 BINS_PER_RADIUS = 8  # near cells are merged into bins, which keeps the membership matrix small

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, FloatArray, LabelFile, UnrecognizedFileError
+from crowdtally.arrays import FloatArray
+from crowdtally.datasets.annotation import Annotation, LabelFile, UnrecognizedFileError
 from crowdtally.errors import DatasetError
 
 MATLAB_POINT_KEYS = ("annPoints", "loc", "location", "points")

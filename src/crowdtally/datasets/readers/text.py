@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, FloatArray, LabelFile, UnrecognizedFileError
+from crowdtally.arrays import FloatArray
+from crowdtally.datasets.annotation import Annotation, LabelFile, UnrecognizedFileError
 from crowdtally.datasets.readers.columns import ColumnSelection
 from crowdtally.datasets.readers.tables import read_table
 from crowdtally.datasets.readers.yolo import YoloSettings, parse_yolo_rows, read_yolo

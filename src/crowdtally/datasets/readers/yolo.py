@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from crowdtally.datasets.annotation import Annotation, FloatArray, Instance, LabelFile, build_annotation
+from crowdtally.arrays import FloatArray
+from crowdtally.datasets.annotation import Annotation, Instance, LabelFile, build_annotation
 from crowdtally.datasets.bodies import ESTIMATE_WARNING, locate_head
 from crowdtally.datasets.readers.numbers import NUMBER_PATTERN
 from crowdtally.errors import DatasetError

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from crowdtally.arrays import Float32Array
+from crowdtally.concurrency import get_core_count
 from crowdtally.export.quantization.graph_builder import Array, iterate_node_values
 from crowdtally.runtimes.onnx_runtime import create_session
-from crowdtally.runtimes.protocol import FloatArray, get_core_count
 
 RANGE_MARGIN = 1.2  # other images exceed the calibration range
 MIN_CHANNEL_RANGE = 0.25  # of the median channel's: a channel may be inactive on the calibration images alone
@@ -25,16 +26,16 @@ RANGE_SHARING_OPS = ("Add", "Resize")
 class Quantization(NamedTuple):
     """value = (integer - zero_point) * scale * channel_ranges[channel]."""
 
-    channel_ranges: FloatArray
+    channel_ranges: Float32Array
     scale: np.float32
     zero_point: np.uint8
 
     @property
-    def channel_scales(self) -> FloatArray:
+    def channel_scales(self) -> Float32Array:
         return self.channel_ranges * self.scale
 
 
-def measure_extrema(model: onnx.ModelProto, images: Sequence[Array]) -> dict[str, FloatArray]:
+def measure_extrema(model: onnx.ModelProto, images: Sequence[Array]) -> dict[str, Float32Array]:
     """Return each feature map's minimum and maximum per channel, (2, C), over uint8 (1, H, W, 3) `images`."""
     names = [
         name
@@ -61,7 +62,7 @@ class ActivationRanges:
 
     def __init__(self, model: onnx.ModelProto, images: Sequence[Array]) -> None:
         self.extrema = measure_extrema(model, images)
-        ranges: dict[str, FloatArray] = {}
+        ranges: dict[str, Float32Array] = {}
         self.channel_ranges = ranges
         for name, extrema in self.extrema.items():
             magnitudes = np.abs(extrema).max(0)
@@ -76,7 +77,7 @@ class ActivationRanges:
             elif node.op_type == "DepthToSpace":  # it mixes channels
                 ranges[names[0]] = np.full_like(ranges[names[0]], ranges[names[0]].max())
 
-    def select_quantization(self, name: str, channel_ranges: FloatArray | None = None) -> Quantization:
+    def select_quantization(self, name: str, channel_ranges: Float32Array | None = None) -> Quantization:
         """Return the scale and the zero point that cover a feature map, by default with its own channel ranges."""
         channel_ranges = self.channel_ranges[name] if channel_ranges is None else channel_ranges
         normalized = self.extrema[name] / channel_ranges

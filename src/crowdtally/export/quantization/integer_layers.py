@@ -6,11 +6,12 @@ import numpy as np
 import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
+from crowdtally.arrays import Float32Array
 from crowdtally.export.quantization.activation_ranges import Quantization
 from crowdtally.export.quantization.graph_builder import Array, GraphBuilder
 from crowdtally.export.quantization.weight_rounding import compute_hessian, fit_integer_layer, round_weights
 from crowdtally.networks.network import PIXEL_STD
-from crowdtally.runtimes.protocol import PADDING_COLOR, FloatArray
+from crowdtally.runtimes.protocol import PADDING_COLOR
 
 TOKEN_SAMPLE_COUNT = 8000
 STEM_PIXEL_COUNT = 4
@@ -29,12 +30,12 @@ def get_attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 def fit_convolution(
     node: onnx.NodeProto,
-    weights: FloatArray,
+    weights: Float32Array,
     inputs: Array,
     quantization: Quantization,
-    targets: FloatArray,
+    targets: Float32Array,
     positions: Array,
-) -> tuple[Array, FloatArray, FloatArray]:
+) -> tuple[Array, Float32Array, Float32Array]:
     """Return integer weights, scales and biases that map the uint8 `inputs` to the float `targets`.
 
     They are fitted at `positions` (N, 3): the crop's index, and the row and the column as shares of its size.
@@ -48,7 +49,7 @@ def fit_convolution(
     windows = windows[:, :, ::row_stride, ::column_stride, ::row_step, ::column_step]
     images, rows, columns = (positions * (1, *targets.shape[2:])).astype(np.intp).T
 
-    def gather_samples(values: Array) -> FloatArray:
+    def gather_samples(values: Array) -> Float32Array:
         samples = values[images, :, rows, columns].reshape(len(positions), group_count, -1)
         return samples.swapaxes(0, 1).astype(np.float32, order="C")
 
@@ -65,7 +66,7 @@ def fit_convolution(
 def add_integer_convolution(
     builder: GraphBuilder,
     source: QuantizedTensor,
-    layer: tuple[Array, FloatArray, FloatArray],
+    layer: tuple[Array, Float32Array, Float32Array],
     output: Quantization,
     owner: str,
     attributes: dict[str, Any],
@@ -105,14 +106,19 @@ def add_rescaling(builder: GraphBuilder, source: QuantizedTensor, output: Quanti
     )
 
 
-def is_stem(node: onnx.NodeProto, weights: FloatArray) -> bool:
+def is_stem(node: onnx.NodeProto, weights: Float32Array) -> bool:
     attributes = get_attributes(node)
     geometry = [attributes[name] for name in ("strides", "pads", "dilations", "group")]
     return weights.shape[1:] == (3, 3, 3) and geometry == [[2, 2], [1, 1, 1, 1], [1, 1], 1]
 
 
 def add_integer_stem(
-    builder: GraphBuilder, node: onnx.NodeProto, targets: FloatArray, positions: Array, output: Quantization, owner: str
+    builder: GraphBuilder,
+    node: onnx.NodeProto,
+    targets: Float32Array,
+    positions: Array,
+    output: Quantization,
+    owner: str,
 ) -> str:
     """Convolve the uint8 image itself, with the normalisation folded into the weights and the biases.
 
@@ -141,7 +147,7 @@ def add_integer_stem(
     return builder.add_node("Transpose", [name], owner, perm=TO_CHANNELS_FIRST)
 
 
-def add_integer_linear(builder: GraphBuilder, source: str, weights: FloatArray, stored_name: str, owner: str) -> str:
+def add_integer_linear(builder: GraphBuilder, source: str, weights: Float32Array, stored_name: str, owner: str) -> str:
     """Multiply by `weights` (K, N), stored as int8 `stored_name` (N, K) with `stored_name`.scale (N,).
 
     Each token is quantised at run time with its own scale, since a transformer's tokens differ widely in magnitude.

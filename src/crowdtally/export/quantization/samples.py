@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from crowdtally.concurrency import get_core_count
 from crowdtally.export.quantization.graph_builder import Array
 from crowdtally.images.decoding import ImageReader, ImageSource, resize_region, scale_size
 from crowdtally.inference.peaks import sum_neighborhoods
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import ModelCard
 from crowdtally.runtimes.onnx_runtime import create_session
-from crowdtally.runtimes.protocol import get_core_count, pad_tile
+from crowdtally.runtimes.protocol import pad_tile
 
 MAX_CROPS_PER_IMAGE = 2
 POSITION_COUNT = 40_000

@@ -6,7 +6,7 @@ Shapes: `inputs` (groups, samples, K), `weights` (groups, K, output channels).
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdtally.runtimes.protocol import FloatArray
+from crowdtally.arrays import Float32Array
 
 # Without VNNI, x86 adds pairs of uint8 x int8 products in 16 bits. 2 * 255 * 64 fits, so nothing saturates.
 MAX_WEIGHT = 64
@@ -16,14 +16,14 @@ BLOCK_SIZE = 64
 type Matrix = NDArray[np.float64]
 
 
-def compute_hessian(inputs: FloatArray) -> Matrix:
+def compute_hessian(inputs: Float32Array) -> Matrix:
     """Return the damped second moments of `inputs`: (groups, K, K)."""
     hessian = (inputs.mT @ inputs).astype(np.float64)
     damping = DAMPING * np.diagonal(hessian, axis1=1, axis2=2).mean(1) + inputs.shape[1] / 12  # rounding noise
     return np.asarray(hessian + damping[:, None, None] * np.eye(inputs.shape[2]))
 
 
-def round_weights(weights: FloatArray | Matrix, hessian: Matrix) -> tuple[NDArray[np.int8], FloatArray]:
+def round_weights(weights: Float32Array | Matrix, hessian: Matrix) -> tuple[NDArray[np.int8], Float32Array]:
     """Return integer weights and their scales (groups, 1, output channels).
 
     GPTQ (Frantar et al., 2023): the rows that are not yet rounded absorb each row's rounding error.
@@ -44,8 +44,8 @@ def round_weights(weights: FloatArray | Matrix, hessian: Matrix) -> tuple[NDArra
 
 
 def fit_integer_layer(
-    inputs: FloatArray, targets: FloatArray, weights: FloatArray
-) -> tuple[NDArray[np.int8], FloatArray, FloatArray]:
+    inputs: Float32Array, targets: Float32Array, weights: Float32Array
+) -> tuple[NDArray[np.int8], Float32Array, Float32Array]:
     """Return integer weights, their scales and float biases with which quantised `inputs` give `targets`.
 
     `targets` come from the float network, so a ridge regression around `weights` also undoes part of the error
