@@ -9,10 +9,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
+from crowdtally.arrays import FloatArray
 from crowdtally.datasets.sample import Sample
 from crowdtally.images.decoding import Size, load_image, read_image_size
-
-type FloatArray = NDArray[np.floating]
 
 FRAME_SIZES = ((640, 480), (480, 640), (768, 432))
 MIN_SOURCE_HEAD_SIZE = 64  # in pixels; a smaller head has too little detail to be enlarged

@@ -80,6 +80,16 @@ def test_input_is_never_replaced(run_cli, command):
     assert path.read_bytes() == content
 
 
+@pytest.mark.parametrize(
+    ("command", "name"), [("train fast --data data", "summary.json"), ("ablate mdknet-short --tabulate", "table.md")]
+)
+def test_file_in_a_run_directory_is_kept(run_cli, command, name):
+    Path("out", name).write_text("the user's own file\n")
+    result = run_cli(*command.split(), "--output", "out")
+    assert result.exit_status == 2 and name in result.stderr
+    assert Path("out", name).read_text() == "the user's own file\n"
+
+
 def test_output_of_another_command_is_not_replaced(run_cli):
     assert run_cli("count", "data", "--csv", "a.csv").exit_status == 0
     assert run_cli("monitor", "clip.mp4", "--csv", "a.csv").exit_status == 2

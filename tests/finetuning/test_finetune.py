@@ -164,7 +164,7 @@ def test_few_images_keep_the_interval_of_the_shipped_model(pellets, tmp_path, li
     [
         (["--output", "model.pt"], "ends in .onnx"),
         (["--output", "existing.onnx"], "--overwrite"),
-        (["--output", "existing.onnx", "--model", "existing.onnx", "--overwrite"], "is the base model"),
+        (["--output", "existing.onnx", "--model", "existing.onnx", "--overwrite"], "is an input"),
         (["--output", "existing.onnx/x.onnx"], "not a writable directory"),
         (["--output", "x.onnx", "--time-budget", "nan"], "--time-budget"),
         (["--output", "x.onnx", "--subject", " "], "--subject"),

@@ -46,7 +46,9 @@ def test_the_test_split_is_not_checked(data_path, cause):
     assert validate_dataset(load_dataset(data_path)).faults[0].is_error
 
 
-@pytest.mark.parametrize("command", ["finetune", "train fast --data", "ablate mdknet-short --data"])
+@pytest.mark.parametrize(
+    "command", ["finetune", "train fast --data", "ablate mdknet-short --data", "calibrate fast --data"]
+)
 def test_command_names_the_file_and_the_cause_and_writes_nothing(data_path, tmp_path, run_cli, command):
     CORRUPTIONS["fractions of the image"](data_path / "train/1.txt")
     result = run_cli(*command.split(), data_path, "--output", tmp_path / "output.onnx")

@@ -10,8 +10,9 @@ from typing import Any
 
 from crowdtally.ablation.preset import Preset, PublishedTable
 from crowdtally.ablation.records import FOLD_COUNT, RunResult, read_results
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, write_atomically
 
+TABLE_SIGNATURES = {"table.json": r'\A\{\s+"version": \d+,\s+"measured"', "table.md": r"\A# .*\s+## Measured"}
 TABLE_VERSION = 1
 METRIC_COLUMNS = {"mae": ("MAE", 1), "rmse": ("RMSE", 1), "f1_8px": ("F1 at 8 px", 3)}  # heading, decimal places
 
@@ -156,12 +157,17 @@ def format_report(preset: Preset, lines: list[dict[str, Any]]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def check_table_paths(output_directory: Path, guard: OutputGuard) -> None:
+    for name, signature in TABLE_SIGNATURES.items():
+        guard.check_path(output_directory / name, signature)
+
+
 def write_tables(preset: Preset, output_directory: Path) -> str:
     """Tabulate every finished run in `output_directory`, and return the Markdown."""
     lines = summarize_results(preset, read_results(output_directory))
     table = {"version": TABLE_VERSION, "measured": lines} | preset.model_dump(include={"title", "published"})
     report = format_report(preset, lines)
-    for name, text in {"table.json": json.dumps(table, indent=2) + "\n", "table.md": report}.items():
+    for name, text in zip(TABLE_SIGNATURES, (json.dumps(table, indent=2) + "\n", report), strict=True):
         with write_atomically(output_directory / name) as path:
             path.write_text(text, encoding="utf-8")
     return report

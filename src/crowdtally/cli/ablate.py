@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, OverridesOption
+from crowdtally.cli.options import ClassesOption, OverridesOption, OverwriteOption
 from crowdtally.errors import CrowdtallyError, UsageError, require_extra
+from crowdtally.files import OutputGuard
 
 
 def run_ablate(
@@ -28,16 +29,18 @@ def run_ablate(
     ] = None,
     job_count: Annotated[int, typer.Option("--jobs", min=1, max=256, help="Runs at a time, on one device.")] = 1,
     tabulate: Annotated[bool, typer.Option("--tabulate", help="Tabulate the finished runs; train nothing.")] = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Train and score the rows of a paper's table, and write OUTPUT/table.md and OUTPUT/table.json."""
     from crowdtally.ablation.preset import load_preset, resolve_preset_path
-    from crowdtally.ablation.table import write_tables
+    from crowdtally.ablation.table import check_table_paths, write_tables
 
     preset_path = resolve_preset_path(preset)
     settings = load_preset(preset_path)
     failures = []
     if tabulate and not output.is_dir():
         raise UsageError(f"{output}: no such directory to tabulate")
+    check_table_paths(output, OutputGuard([preset_path, *(data or ())], overwrite=overwrite))
     if not tabulate:
         require_extra("train", "crowdtally ablate")
         from crowdtally.ablation.planning import AblationRequest, plan_tasks

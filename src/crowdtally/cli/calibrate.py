@@ -25,13 +25,15 @@ def run_calibrate(
     require_extra("train", "crowdtally calibrate")
     from crowdtally.datasets.loading import load_dataset
     from crowdtally.datasets.splits import split_for_training
+    from crowdtally.datasets.validation import check_training_data
     from crowdtally.export.calibration import calibrate_model
     from crowdtally.models.registry import check_model_output, resolve_model_path
 
-    check_model_output(output, OutputGuard([resolve_model_path(model), *data], overwrite=overwrite))
+    check_model_output(output, OutputGuard([resolve_model_path(model)], overwrite=overwrite))
     train_sets, validation_sets = {}, {}
     for path in data:
         dataset = load_dataset(path, classes=classes, columns=columns)
+        check_training_data(dataset)
         name = str(path) if dataset.name in train_sets else dataset.name
         train_sets[name], validation_sets[name] = split_for_training(dataset)
         if not validation_sets[name]:

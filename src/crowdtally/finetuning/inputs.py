@@ -1,33 +1,24 @@
 """Checks a run's arguments, and reads its samples."""
 
 import math
-import os
 from pathlib import Path
 
 from crowdtally.datasets.dataset import NO_LABELS_CAUSE, Dataset
 from crowdtally.datasets.sample import Sample
 from crowdtally.datasets.validation import check_training_data
 from crowdtally.errors import DatasetError, UsageError
+from crowdtally.files import OutputGuard
 from crowdtally.inference.counter import MAX_SCALE
-from crowdtally.models.registry import SHIPPED_DIRECTORY
+from crowdtally.models.registry import check_model_output
 
 MIN_TIME_BUDGET_SECONDS = 10.0
 MAX_SUBJECT_LENGTH = 60
 
 
 def check_output_path(output_path: Path, base_path: Path, overwrite: bool) -> None:
-    """Refuse, before any training, a path that cannot or must not be written."""
-    if output_path.suffix.lower() != ".onnx" or output_path.is_dir():
+    if output_path.suffix.lower() != ".onnx":
         raise UsageError(f"--output {output_path}: expected the path of a file that ends in .onnx")
-    if output_path.exists() and output_path.samefile(base_path):
-        raise UsageError(f"--output {output_path} is the base model: choose another path")
-    if output_path.resolve().parent == SHIPPED_DIRECTORY.resolve():
-        raise UsageError(f"--output {output_path} is in the directory of the shipped models: choose another path")
-    if output_path.exists() and not overwrite:
-        raise UsageError(f"{output_path} exists: choose another --output, or add --overwrite")
-    directory = next(parent for parent in output_path.absolute().parents if parent.exists())
-    if not (directory.is_dir() and os.access(directory, os.W_OK)):
-        raise UsageError(f"--output {output_path}: {directory} is not a writable directory")
+    check_model_output(output_path, OutputGuard([base_path], overwrite=overwrite))
 
 
 def check_options(subject: str | None, time_budget_seconds: float, scale: float | None) -> None:

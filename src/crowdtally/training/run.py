@@ -16,9 +16,9 @@ from lightning_fabric.strategies.ddp import DDPStrategy
 from crowdtally.errors import UsageError
 from crowdtally.export.calibration import calibrate_model, score_model, select_per_dataset
 from crowdtally.export.onnx_file import export_model
-from crowdtally.files import write_atomically
+from crowdtally.files import OutputGuard, write_atomically
 from crowdtally.models.card import ModelCard
-from crowdtally.models.registry import resolve_model_path
+from crowdtally.models.registry import check_model_output, resolve_model_path
 from crowdtally.networks.loading import load_network
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
@@ -90,11 +90,16 @@ def summarize_timings(timings: dict[str, list[float]]) -> dict[str, float]:
 
 
 def train_model(
-    config: TrainingConfig, output_directory: Path, training_sets: list[TrainingSet] | None = None
+    config: TrainingConfig,
+    output_directory: Path,
+    training_sets: list[TrainingSet] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> TrainingResult | None:
     """Train, or resume the run in `output_directory`, and write its model. Only the first process gets a result.
 
-    `training_sets` replaces the config's datasets, as for a cross-validation fold.
+    `training_sets` replaces the config's datasets, as for a cross-validation fold. `overwrite` allows a new run to
+    replace a model or a summary that has no checkpoint beside it.
     """
     start_time = time.monotonic()
     import_custom_loss(config.loss.density)  # an invalid import path fails before the data is read
@@ -105,8 +110,12 @@ def train_model(
         if read_checkpoint_metadata(checkpoint_path)["schedule"]["step"]:
             config = reset_newer_settings(config, checkpoint_path)
             schedule = read_schedule(checkpoint_path, describe_run(config, training_sets))
-    elif model_path.exists():
-        raise UsageError(f"{model_path} exists and has no checkpoint to resume: choose another --output")
+    else:
+        input_paths = [resolve_model_path(name) for name in (config.train.initial_model, config.train.teacher) if name]
+        input_paths += [Path(config.data_root, entry.path) for entry in config.datasets]
+        guard = OutputGuard(input_paths, overwrite=overwrite)
+        check_model_output(model_path, guard)
+        guard.check_path(output_directory / SUMMARY_NAME)
 
     teacher = load_network(resolve_model_path(config.train.teacher))[0] if config.train.teacher else None
     network = initialize_network(config, training_sets, teacher, is_resumed=schedule.step > 0)

@@ -3,13 +3,11 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
+from crowdtally.arrays import FloatArray
 from crowdtally.images.decoding import Size
 from crowdtally.inference.result import CountResult
-
-type FloatArray = NDArray[np.floating]
 
 NEIGHBOR_RANK = 4  # a near head can hold several points, so the nearest neighbours may be on the same head
 HEAD_SIZE_PER_DISTANCE = 0.6
@@ -24,7 +22,7 @@ MASK_PIXELS_PER_SAMPLE = 16
 def estimate_head_sizes(result: CountResult, points: FloatArray) -> FloatArray:
     """Return the head size at each of `points` in original pixels: the model's, or one from neighbour distances."""
     if result.head_size_map is not None:
-        sizes: FloatArray = result.head_size_map[result.locate_cells(points)]
+        sizes = result.head_size_map[result.locate_cells(points)].astype(np.float64)
         return np.minimum(sizes, max(result.width, result.height))
     from scipy.spatial import KDTree
 

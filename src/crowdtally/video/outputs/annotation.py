@@ -64,6 +64,12 @@ def claim_unused_path(path: Path, start_time: datetime) -> Path:
     return candidate
 
 
+def remove_if_empty(path: Path) -> None:
+    with suppress(FileNotFoundError):  # a user may have moved the recording
+        if not path.stat().st_size:
+            path.unlink()
+
+
 class AnnotatedVideoWriter:
     """Writes each record at its own timestamp, in H.264.
 
@@ -95,7 +101,7 @@ class AnnotatedVideoWriter:
             self.may_replace = False
             path, tag = claim_unused_path(self.path, start_time), LIVE_VIDEO_TAG
             options = LIVE_MKV_OPTIONS if path.suffix.lower() == ".mkv" else LIVE_MP4_OPTIONS
-            self.exit_stack.callback(lambda: path.stat().st_size or path.unlink())
+            self.exit_stack.callback(remove_if_empty, path)
             if path != self.path:
                 print_message(f"{self.path} is an earlier live recording; this one is {path}")
         container = self.exit_stack.enter_context(av.open(path, "w", container_options=options))
