@@ -5,9 +5,9 @@ import av
 import pytest
 from PIL import Image
 
+from crowdtally.streams.live import LiveReader
 from crowdtally.streams.sources import VideoError, is_recording, open_container, select_video_stream
 from crowdtally.video.cameras import Camera
-from crowdtally.video.live import LiveReader
 from tests.streams.helpers import (
     SMALL_SIZE,
     FileServer,

@@ -8,11 +8,11 @@ import av
 import pytest
 
 from crowdtally.scenes.scene import build_scene
+from crowdtally.streams import live
 from crowdtally.streams.sources import VideoError, open_container
-from crowdtally.video import live
 from crowdtally.video.cameras import Camera
 from crowdtally.video.monitor import Monitor
-from crowdtally.video.summary import CameraSummary
+from crowdtally.video.outputs.summary import CameraSummary
 from tests.video.helpers import (
     SIZE,
     FakeCounter,

@@ -7,9 +7,9 @@ from PIL import Image
 from crowdtally.scenes.scene import build_scene
 from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
+from crowdtally.video.health.stalls import FreezeDetector, compute_thumbnail, is_blacked_out
 from crowdtally.video.outputs.annotation import render_record
-from crowdtally.video.summary import MAX_SERIES_LENGTH, CameraSummary
+from crowdtally.video.outputs.summary import MAX_SERIES_LENGTH, CameraSummary
 from crowdtally.video.tracker import CameraTracker, TrendEstimator
 from tests.scenes.helpers import create_rectangle, create_result
 from tests.video.helpers import SIZE, FakeCounter, create_image, draw_frame

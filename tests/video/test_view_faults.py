@@ -14,7 +14,7 @@ from crowdtally.example import draw_crowd
 from crowdtally.scenes.scene import build_scene
 from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.metrics import list_samples
+from crowdtally.video.outputs.metrics import list_samples
 from crowdtally.video.records import describe_event
 from crowdtally.video.tracker import CameraTracker
 from tests.scenes.helpers import create_rectangle, create_result

@@ -16,10 +16,10 @@ from typing import Self
 from crowdtally.errors import CrowdtallyError
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.streams.frames import SampledFrame
+from crowdtally.streams.live import LiveReader
 from crowdtally.streams.recording import RecordingReader
 from crowdtally.streams.sources import VideoError, is_file, is_recording, open_container
 from crowdtally.video.cameras import Camera
-from crowdtally.video.live import LiveReader
 from crowdtally.video.records import Record
 from crowdtally.video.tracker import CameraTracker
 

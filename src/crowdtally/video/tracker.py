@@ -13,10 +13,10 @@ from crowdtally.scenes.measurement import SceneResult, measure_scene
 from crowdtally.scenes.schema import Scene
 from crowdtally.streams.frames import SampledFrame
 from crowdtally.video.cameras import Camera
-from crowdtally.video.faults import Fault
-from crowdtally.video.health import FreezeDetector, compute_thumbnail, is_blacked_out
+from crowdtally.video.health.faults import Fault
+from crowdtally.video.health.stalls import FreezeDetector, compute_thumbnail, is_blacked_out
+from crowdtally.video.health.view_checker import ViewChecker
 from crowdtally.video.records import Record, Status
-from crowdtally.video.view_checker import ViewChecker
 
 LIVE_FREEZE_TIMEOUT_SECONDS = 10.0
 MIN_TREND_SAMPLES = 3

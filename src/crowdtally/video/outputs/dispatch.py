@@ -14,8 +14,8 @@ from crowdtally.streams.sources import is_file
 from crowdtally.video.cameras import Camera
 from crowdtally.video.outputs.messages import OutputFailures, print_message, print_warning
 from crowdtally.video.outputs.series_csv import SeriesCsvWriter
+from crowdtally.video.outputs.summary import CameraSummary
 from crowdtally.video.records import Record, describe_event, format_timestamp
-from crowdtally.video.summary import CameraSummary
 from crowdtally.visualization.formatting import format_count
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class MonitorOutputs(ExitStack):
             self.webhook = Webhook(webhook_url, print_warning)
             self.add_writer("webhook", self.webhook)
         if metrics_port is not None:
-            from crowdtally.video.metrics import MetricsServer
+            from crowdtally.video.outputs.metrics import MetricsServer
 
             self.add_writer("metrics", metrics := MetricsServer(self.cameras, metrics_host, metrics_port, self.webhook))
             self.failure_handlers.append(metrics.record_failure)
@@ -135,7 +135,7 @@ class MonitorOutputs(ExitStack):
 
     def write_plot(self, summaries: Sequence[CameraSummary], *, is_final: bool) -> None:
         if self.plot_path and any(summary.rows for summary in summaries):
-            from crowdtally.visualization.series_plot import write_series_plot
+            from crowdtally.video.outputs.series_plot import write_series_plot
 
             with self.failures.handle_failure(str(self.plot_path), is_final=is_final):
                 write_series_plot(summaries, self.plot_path)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from crowdtally.video.appearance import Mask
-from crowdtally.video.comparison import COLOR_TOLERANCES, MIN_EDGE_GRADIENT, Comparison, compute_median
-from crowdtally.video.faults import MIN_SHARPNESS_RATIO, Fault
-from crowdtally.video.unmatched import MIN_KEPT_COUNT_RATIO, MIN_SATURATED_BRIGHTNESS, is_exposure_change
+from crowdtally.video.health.appearance import Mask
+from crowdtally.video.health.comparison import COLOR_TOLERANCES, MIN_EDGE_GRADIENT, Comparison, compute_median
+from crowdtally.video.health.faults import MIN_SHARPNESS_RATIO, Fault
+from crowdtally.video.health.unmatched import MIN_KEPT_COUNT_RATIO, MIN_SATURATED_BRIGHTNESS, is_exposure_change
 
 MAX_OBSTRUCTED_EXTENT = 0.15
 MAX_LOST_BACKGROUND = 0.07  # of the frame

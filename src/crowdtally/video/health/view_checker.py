@@ -7,12 +7,12 @@ from PIL import Image
 
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.geometry import ASPECT_RATIO_TOLERANCE
-from crowdtally.video.alignment import estimate_shift
-from crowdtally.video.appearance import Appearance, compute_appearance, select_grid_shape
-from crowdtally.video.comparison import Comparison
-from crowdtally.video.diagnosis import assess_slight_degradation, has_detail, is_another_shot, list_faults
-from crowdtally.video.faults import Fault, select_fault
-from crowdtally.video.obstruction import Stability
+from crowdtally.video.health.alignment import estimate_shift
+from crowdtally.video.health.appearance import Appearance, compute_appearance, select_grid_shape
+from crowdtally.video.health.comparison import Comparison
+from crowdtally.video.health.diagnosis import assess_slight_degradation, has_detail, is_another_shot, list_faults
+from crowdtally.video.health.faults import Fault, select_fault
+from crowdtally.video.health.obstruction import Stability
 
 REFERENCE_PERIODS_SECONDS = (15.0, 300.0)  # a reference is one to two periods old
 MIN_FRAME_SIDE = 120  # pixels; a smaller frame has too little detail to compare

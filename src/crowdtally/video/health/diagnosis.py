@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from crowdtally.video.appearance import FloatMap, Mask, pool_maximum
-from crowdtally.video.comparison import MIN_EDGE_GRADIENT, Comparison
-from crowdtally.video.faults import MIN_SHARPNESS_RATIO, Fault, select_fault
-from crowdtally.video.obstruction import (
+from crowdtally.video.health.appearance import FloatMap, Mask, pool_maximum
+from crowdtally.video.health.comparison import MIN_EDGE_GRADIENT, Comparison
+from crowdtally.video.health.faults import MIN_SHARPNESS_RATIO, Fault, select_fault
+from crowdtally.video.health.obstruction import (
     MIN_FLOOR_BRIGHTNESS,
     MIN_FLOOR_FRACTION,
     MIN_MATCHED_FRACTION,
     Stability,
     assess_obstruction,
 )
-from crowdtally.video.unmatched import (
+from crowdtally.video.health.unmatched import (
     is_exposure_change,
     measure_edge_sharpness,
     measure_floor_transmission,

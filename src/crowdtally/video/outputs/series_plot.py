@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from crowdtally.files import write_atomically
-from crowdtally.video.summary import CameraSummary
+from crowdtally.video.outputs.summary import CameraSummary
 
 TIME_UNITS = ((7200, 3600, "hours"), (300, 60, "minutes"), (0, 1, "seconds"))  # from this duration: seconds, name
 MAX_LEGEND_ROWS = 12

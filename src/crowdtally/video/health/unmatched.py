@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from crowdtally.video.appearance import BLOCK_SIDE, FloatMap, Mask, average_blocks
-from crowdtally.video.comparison import MIN_EDGE_GRADIENT, Comparison, compute_median
+from crowdtally.video.health.appearance import BLOCK_SIDE, FloatMap, Mask, average_blocks
+from crowdtally.video.health.comparison import MIN_EDGE_GRADIENT, Comparison, compute_median
 
 FLOOR_GRADIENT_RANGE = (2.0, 12.0)  # grey levels: joints and markings, above noise and below a missed person's outline
 MIN_FLOOR_PIXEL_COUNT = 12  # in a block

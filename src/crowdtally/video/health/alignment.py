@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from crowdtally.video.appearance import Appearance, FloatMap
+from crowdtally.video.health.appearance import Appearance, FloatMap
 
 MIN_PEAK_SCORE = 8.0  # standard deviations of the cross-correlation
 MIN_DISPLACEMENT_SCORE = 12.0

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from crowdtally.video.alignment import estimate_shift, find_rotation_or_zoom
-from crowdtally.video.appearance import Appearance, FloatMap, Mask, average_blocks, pool_maximum
+from crowdtally.video.health.alignment import estimate_shift, find_rotation_or_zoom
+from crowdtally.video.health.appearance import Appearance, FloatMap, Mask, average_blocks, pool_maximum
 
 MIN_MATCH_CORRELATION = 0.45
 MIN_IDENTITY_CORRELATION = 0.7  # of a block that shows the same objects in the same positions

@@ -1,0 +1,1 @@
+"""Detect a camera whose frames no longer show the scene."""
