@@ -107,7 +107,7 @@ def run_monitor(
     require_extra("video", "crowdtally monitor")
     from crowdtally.inference.counter import CrowdCounter
     from crowdtally.scenes.scene import load_scene
-    from crowdtally.video.cameras import collect_cameras
+    from crowdtally.video.cameras import collect_cameras, is_camera_file, list_scene_paths
     from crowdtally.video.monitor import Monitor
     from crowdtally.video.outputs.dispatch import MonitorOutputs
 
@@ -124,6 +124,8 @@ def run_monitor(
     counter = CrowdCounter(model, device=device, scale=scale)
     input_paths = [resolve_model_path(model), scene_path, cameras_path, *(sources or ())]
     input_paths += [path for camera in cameras for path in (camera.source.get_secret_value(), camera.certificate)]
+    for camera_file in filter(None, [cameras_path, *filter(is_camera_file, sources or ())]):
+        input_paths += list_scene_paths(Path(camera_file))
     guard = OutputGuard(filter(None, input_paths), overwrite=overwrite)
     with MonitorOutputs(cameras, as_json=as_json) as outputs:
         outputs.add_network_writers(webhook, metrics_host, metrics_port)

@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from crowdtally.streams.frames import FrameConverter, SampledFrame
-from crowdtally.streams.sources import VideoError, describe_error
+from crowdtally.streams.sources import VideoError, describe_error, select_video_stream
 
 INITIAL_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 5.0
@@ -73,7 +73,7 @@ class LiveReader:
 
     def receive_packets(self, container: InputContainer) -> str:
         """Return why the connection ended."""
-        stream = container.streams.video[0]
+        stream = select_video_stream(container)
         stream.codec_context.thread_type = "SLICE"  # frame threads would delay the output
         self.connection = (stream, FrameConverter(stream))
         try:

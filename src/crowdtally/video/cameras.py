@@ -49,6 +49,15 @@ class Camera(Settings):
             raise ValueError(f"the URL scheme {scheme!r} is not one of {', '.join(STREAM_SCHEMES)}")
         return source
 
+    @field_validator("certificate")
+    @classmethod
+    def validate_certificate(cls, certificate: Path | None) -> Path | None:
+        if certificate:
+            from crowdtally.streams.tls import read_certificates
+
+            read_certificates(certificate)
+        return certificate
+
 
 class CameraFile(Settings):
     model_config = Camera.model_config
@@ -88,11 +97,21 @@ def load_cameras(path: str | Path, defaults: dict[str, Any] | None = None) -> li
     return validate_settings(CameraFile, values, str(path)).cameras
 
 
+def is_camera_file(source: str) -> bool:
+    return is_file(source) and source.lower().endswith(".toml")
+
+
+def list_scene_paths(camera_path: Path) -> list[Path]:
+    """Return the scene files that a valid camera file names."""
+    scenes = (table.get("scene") for table in read_toml(camera_path)["cameras"])
+    return [camera_path.parent / scene for scene in scenes if isinstance(scene, str)]
+
+
 def collect_cameras(sources: Sequence[str], cameras_path: Path | None, defaults: dict[str, Any]) -> list[Camera]:
     """Return the cameras of a command line, where a source that ends in `.toml` is a camera file."""
     cameras = load_cameras(cameras_path, defaults) if cameras_path else []
     for source in sources:
-        if is_file(source) and source.lower().endswith(".toml"):
+        if is_camera_file(source):
             cameras += load_cameras(source, defaults)
             continue
         name = redact_source(source)

@@ -1,4 +1,4 @@
-"""Detect a camera that sends frames which no longer show the scene."""
+"""Detect a camera that sends blank or frozen frames."""
 
 import zlib
 from collections import deque

@@ -138,7 +138,7 @@ class MonitorOutputs(ExitStack):
             from crowdtally.video.outputs.series_plot import write_series_plot
 
             with self.failures.handle_failure(str(self.plot_path), is_final=is_final):
-                write_series_plot(summaries, self.plot_path)
+                write_series_plot(summaries, self.plot_path, PLOT_TAG)
 
     def write_record(self, record: Record) -> None:
         include_camera = len(self.cameras) > 1

@@ -10,8 +10,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from crowdtally.files import write_atomically
 from crowdtally.video.outputs.summary import CameraSummary
+from crowdtally.visualization.figures import save_figure
 
 TIME_UNITS = ((7200, 3600, "hours"), (300, 60, "minutes"), (0, 1, "seconds"))  # from this duration: seconds, name
 MAX_LEGEND_ROWS = 12
@@ -59,15 +59,15 @@ def draw_panel(axes: Axes, summary: CameraSummary, *, is_density: bool) -> None:
         axes.set_title(summary.camera.name + (f": peak {peak.describe('count')}" if peak else ""), loc="left", pad=10)
 
 
-def write_series_plot(summaries: Sequence[CameraSummary], path: Path) -> None:
+def write_series_plot(summaries: Sequence[CameraSummary], path: Path, tag: str) -> None:
     """Write a panel of counts for each camera, and one of densities if it has any. The suffix selects the format."""
     panels = [
         (summary, is_density)
         for summary in summaries
         for is_density in sorted({metric != "count" for _, metric in summary.keys})
     ]
-    with rc_context({"text.parse_math": False}), write_atomically(path) as temporary_path:
+    with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(10, 3 * len(panels)), dpi=110, layout="constrained")
         for axes, (summary, is_density) in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
             draw_panel(axes, summary, is_density=is_density)
-        figure.savefig(temporary_path)
+        save_figure(figure, path, tag)
