@@ -1,9 +1,11 @@
 """Paths, bytes, Pillow images and arrays to upright RGB pixels."""
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crowdtally.errors import CrowdtallyError, ImageError, ImageTooLargeError, UsageError, require_extra
 from crowdtally.images.pixel_modes import convert_to_rgb
+from crowdtally.images.rasters import TIFF_SIGNATURES, Raster, decode_png, is_deep_color_png, open_tiff
 
 MAX_PIXELS = 400_000_000  # twice the largest phone sensors
 # An allow-list, since some of Pillow's readers run other programs. The order keeps rare plugins from being imported.
@@ -71,7 +74,7 @@ def convert_errors(name: str) -> Iterator[None]:
         raise ImageError(f"{name}: {cause}") from error
 
 
-def open_stream(stream: BinaryIO, name: str) -> Image.Image:
+def open_stream(stream: BinaryIO, name: str) -> Image.Image | Raster:
     header = stream.read(32)
     if not header:
         raise ImageError(f"{name}: the file is empty")
@@ -84,7 +87,11 @@ def open_stream(stream: BinaryIO, name: str) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(stream)
+    if header.startswith(TIFF_SIGNATURES) and (raster := open_tiff(stream, name)):
+        return raster
     image = Image.open(stream, formats=IMAGE_FORMATS)
+    if is_deep_color_png(header):
+        return Raster(image.size, read_orientation(image), partial(decode_png, stream))
     image.decodermaxblock = READ_BLOCK_SIZE
     return image
 
@@ -123,10 +130,10 @@ class ImageReader(ExitStack):
         try:
             with convert_errors(self.name):
                 image = self.open_image()
-                self.orientation = read_orientation(image)
-            self.opened_image: Image.Image | None = image
+                self.orientation = image.orientation if isinstance(image, Raster) else read_orientation(image)
+            self.opened_image: Image.Image | Raster | None = image
             self.size = self.orient_size(image.size)
-            if image.width * image.height > MAX_PIXELS:
+            if math.prod(self.size) > MAX_PIXELS:
                 raise ImageTooLargeError(
                     f"{self.name}: {self.size[0]} x {self.size[1]} exceeds the limit of {MAX_PIXELS:,} pixels"
                 )
@@ -136,7 +143,7 @@ class ImageReader(ExitStack):
             self.close()
             raise
 
-    def open_image(self) -> Image.Image:
+    def open_image(self) -> Image.Image | Raster:
         source = self.source
         if isinstance(source, Image.Image):
             return source
@@ -160,7 +167,9 @@ class ImageReader(ExitStack):
         with convert_errors(self.name):
             # No reference outlives a step, so at most two copies of a large image exist at a time.
             image, self.opened_image = self.opened_image or self.open_image(), None
-            if image is not self.source and image.format in ("JPEG", "MPO"):
+            if isinstance(image, Raster):
+                image = image.decode()
+            elif image is not self.source and image.format in ("JPEG", "MPO"):
                 image.draft(None, self.orient_size(size))
             image.load()
             image, mask = convert_to_rgb(image)
