@@ -1,6 +1,7 @@
 """The CSV file of a batch run. It is also the run's checkpoint: an image that has a row is not counted again."""
 
 import csv
+import io
 import os
 import shutil
 import sqlite3
@@ -71,6 +72,8 @@ class CsvStream(ExitStack):
         self.stream = sys.stdout
 
     def write_cells(self, cells: Sequence[str]) -> None:
+        if isinstance(self.stream, io.TextIOWrapper):  # standard output has the locale's encoding and line ends
+            self.stream.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
         csv.writer(self.stream).writerow(cells)
         self.stream.flush()
 
