@@ -39,6 +39,8 @@ def test_names_and_paths_resolve(tmp_path):
         ({CARD_METADATA_KEY: "{"}, "not valid JSON"),
         ({CARD_METADATA_KEY: json.dumps({"name": "x"})}, "invalid model card: network"),
         ({CARD_METADATA_KEY: json.dumps({"format_version": 99, "new_key": 1})}, "version 99 is newer"),
+        ({CARD_METADATA_KEY: json.dumps({"new_key": 1})}, r"not know \('new_key'\): upgrade crowdtally"),
+        ({CARD_METADATA_KEY: json.dumps({"input": {"mirrors": 1}})}, r"not know \('mirrors'\): upgrade crowdtally"),
     ],
 )
 def test_invalid_card_is_refused(edit_model, metadata, cause):

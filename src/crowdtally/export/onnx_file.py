@@ -11,7 +11,7 @@ from torch import Tensor
 
 from crowdtally.errors import ModelError
 from crowdtally.files import write_atomically
-from crowdtally.models.card import CARD_METADATA_KEY, ModelCard
+from crowdtally.models.card import CARD_METADATA_KEY, FORMAT_VERSION, ModelCard
 from crowdtally.networks.loading import get_stored_state
 from crowdtally.networks.network import CrowdNetwork, InferenceNetwork
 
@@ -58,6 +58,8 @@ def embed_weights(graph: onnx.GraphProto, state: dict[str, Tensor]) -> None:
 
 
 def save_model(model: onnx.ModelProto, card: ModelCard, path: Path) -> None:
+    """Write `model` with `card`. The card has every current key, so it gets the current version whatever it had."""
+    card = card.model_copy(update={"format_version": FORMAT_VERSION})
     onnx.helper.set_model_props(model, {CARD_METADATA_KEY: card.model_dump_json()})
     with write_atomically(path) as temporary_path:
         temporary_path.write_bytes(model.SerializeToString())

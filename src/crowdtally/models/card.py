@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from crowdtally.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # docs/model-file.md says when it rises
 CARD_METADATA_KEY = "crowdtally.card"
 
 Score = Annotated[float, Field(ge=0, le=1)]
@@ -101,7 +101,7 @@ class Provenance(Settings):
 
 
 class ModelCard(Settings):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION  # of the file that was read; `save_model` writes the current version
     name: str
     subject: str = "people"  # plural noun of what is counted
     terms: str = ""

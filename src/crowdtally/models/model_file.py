@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from crowdtally.errors import ModelError
 from crowdtally.models.card import CARD_METADATA_KEY, FORMAT_VERSION, ModelCard
-from crowdtally.settings import describe_validation_error
+from crowdtally.settings import Settings, describe_validation_error
 
 MAX_MODEL_BYTES = 2**31  # protobuf's limit
 HASH_LENGTH = 12
@@ -79,19 +81,31 @@ def check_tensor(tensor: dict[int, memoryview], path: Path) -> None:
         raise ModelError(f"{path}: the tensor {name} holds NaN or infinity")
 
 
+def validate_card_table[T: Settings](table_type: type[T], values: Any, path: Path) -> T:
+    """Validate the card or one of its tables. A program writes cards, so an unknown key is seldom a typing error."""
+    try:
+        return table_type.model_validate(values)
+    except ValidationError as error:
+        description = describe_validation_error(error)
+        if unknown_keys := re.findall(r"unknown key ('[^']*')", description):
+            raise ModelError(
+                f"{path}: the model card has keys that this release does not know ({', '.join(unknown_keys)}): "
+                "upgrade crowdtally"
+            ) from error
+        raise ModelError(f"{path}: invalid model card: {description}") from error
+
+
 def parse_card(card_json: bytes, path: Path) -> ModelCard:
     try:
         values = json.loads(card_json)
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise ModelError(
-                f"{path}: model format version {version} is newer than version {FORMAT_VERSION}: upgrade crowdtally"
-            )
-        return ModelCard.model_validate(values)
-    except ValidationError as error:
-        raise ModelError(f"{path}: invalid model card: {describe_validation_error(error)}") from error
     except ValueError as error:
         raise ModelError(f"{path}: the model card is not valid JSON: {error}") from error
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelError(
+            f"{path}: model format version {version} is newer than version {FORMAT_VERSION}: upgrade crowdtally"
+        )
+    return validate_card_table(ModelCard, values, path)
 
 
 def read_model_file(path: Path) -> ModelFile:

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from crowdtally.errors import ModelError
 from crowdtally.models.card import ModelCard
-from crowdtally.models.model_file import read_card
+from crowdtally.models.model_file import read_card, validate_card_table
 from crowdtally.networks.config import NetworkConfig
 from crowdtally.networks.network import CrowdNetwork
-from crowdtally.settings import validate_settings
 
 
 def get_stored_state(network: CrowdNetwork) -> dict[str, Tensor]:
@@ -22,7 +21,7 @@ def get_stored_state(network: CrowdNetwork) -> dict[str, Tensor]:
 def load_network(path: Path) -> tuple[CrowdNetwork, ModelCard]:
     """Return the network of a model file, in float32 and evaluation mode, and its card."""
     card = read_card(path)
-    network = CrowdNetwork(validate_settings(NetworkConfig, card.network, f"{path}: network"))
+    network = CrowdNetwork(validate_card_table(NetworkConfig, card.network, path))
     initializers = {tensor.name: tensor for tensor in onnx.load(path, load_external_data=False).graph.initializer}
 
     def read_tensor(name: str) -> Tensor:
