@@ -1,11 +1,11 @@
 import json
 
-import numpy as np
 import pytest
 
 from crowdtally import CrowdCounter
 from crowdtally.example import draw_crowd
 from crowdtally.models.registry import SHIPPED_MODEL_NAMES, resolve_model_path
+from tests.inference.helpers import draw_noise
 
 MAX_SHIPPED_BYTES = 39_000_000  # the wheel stays under 40 MB
 
@@ -27,8 +27,9 @@ def test_card_names_its_data_terms_commit_and_calibration(counter):
 
 def test_synthetic_crowd_is_counted_and_noise_is_not(counter):
     assert counter.count_image(draw_crowd(100, 512, 448)[0]).count == pytest.approx(100, rel=0.3)
-    noise = np.random.default_rng(0).integers(0, 256, (448, 512, 3), np.uint8)
-    assert counter.count_image(noise).count < 0.5
+    result = counter.count_image(draw_noise(512, 448))
+    assert not result.is_blank  # a blank frame would never reach the network
+    assert result.count < 0.5
 
 
 def test_models_fit_in_the_wheel():

@@ -13,14 +13,11 @@ from PIL import Image
 from crowdtally.arrays import Float32Array
 from crowdtally.errors import ModelError
 from crowdtally.images.decoding import Box, ImageReader, Size, resize_region, scale_size
-from crowdtally.inference.gate import apply_density_gate
+from crowdtally.inference.corrections import compute_visibility, correct_maps
 from crowdtally.inference.grids import CellGrid
-from crowdtally.inference.peak_counting import blend_peak_counts
-from crowdtally.inference.peaks import Peaks, find_heatmap_peaks, get_cell_indices
+from crowdtally.inference.peaks import Peaks, get_cell_indices
 from crowdtally.models.card import ModelCard
 from crowdtally.runtimes.protocol import NetworkMaps, get_output_strides, pad_tile, round_up
-
-MAX_LOG_HEAD_SIZE = 10.0
 
 
 class Span(NamedTuple):
@@ -72,11 +69,6 @@ def select_core_peaks(peaks: Peaks, core: tuple[slice, slice], stride: int) -> P
     return peaks[is_inside]
 
 
-def compute_visibility(mask: Image.Image, stride: int) -> Float32Array:
-    """Return the visible share of each cell."""
-    return np.asarray(mask.reduce(stride), np.float32) / np.float32(255)
-
-
 @dataclass(frozen=True)
 class TilePredictor:
     """Runs a network on one image, at any scale."""
@@ -105,25 +97,10 @@ class TilePredictor:
         return maps
 
     def predict_tile(self, scale: float, box: Box) -> Prediction:
-        """Count `box` of the resized image by the card's input policy. Transparent pixels hold nobody."""
+        """Return the corrected maps of `box`, which is in pixels of the image resized by `scale`."""
         decoded, size = self.reader.decode(scale), scale_size(self.reader.size, scale)
         tile, mask = resize_region(decoded.pixels, size, box), decoded.mask and resize_region(decoded.mask, size, box)
-        maps, policy, stride = self.predict_maps(tile), self.card.input, self.card.layout.density_stride
-        density, head_sizes, peaks = maps["density"] * np.float32(policy.density_factor), None, None
-        if mask is not None:
-            density *= compute_visibility(mask, stride)
-        if "head_size" in maps:
-            head_sizes = np.exp(maps["head_size"].clip(-MAX_LOG_HEAD_SIZE, MAX_LOG_HEAD_SIZE))
-        if (heatmap_stride := self.card.layout.heatmap_stride) is not None:
-            logits = maps["heatmap"]
-            if mask is not None:
-                logits = np.where(compute_visibility(mask, heatmap_stride) > 0.5, logits, np.float32(-np.inf))
-            peaks = find_heatmap_peaks(logits, heatmap_stride)
-            if policy.peak_counting is not None and head_sizes is not None:
-                density = blend_peak_counts(density, head_sizes, peaks, stride, policy.peak_counting)
-            if policy.density_gate is not None:
-                density = apply_density_gate(density, maps["heatmap"], stride, heatmap_stride, policy.density_gate)
-        return Prediction(scale, tile.size, density, head_sizes, peaks)
+        return Prediction(scale, tile.size, *correct_maps(self.predict_maps(tile), mask, self.card))
 
     def create_error(self, cause: str) -> ModelError:
         return ModelError(f"{self.reader.name}: invalid output of the model {self.card.name!r}: {cause}")
