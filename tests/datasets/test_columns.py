@@ -1,6 +1,8 @@
 import json
 
+import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,6 +55,21 @@ def test_headerless_boxes_are_known_only_by_roboflow_file_name(read_table):
     assert read_table(text, "_annotations.csv") == EXPECTED
     with pytest.raises(DatasetError, match=r"ambiguous.*--columns image,left,top,right,bottom,class or"):
         read_table(text, "boxes.csv")
+
+
+def test_box_of_zeros_lists_an_empty_image(read_table):
+    assert read_table("image_path,xmin,ymin,xmax,ymax,label\na.jpg,0,0,0,0,Bird") == {"a.jpg": []}
+
+
+def test_imagej_results_of_a_calibrated_image_are_ambiguous(tmp_path):
+    metadata = {"unit": "micron"}
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.zeros((99, 99), np.uint8), imagej=True, resolution=(4, 4), metadata=metadata
+    )
+    write_file(tmp_path / "Results.csv", " ,Label,X,Y\n1,a.tif,30,20\n")
+    with pytest.raises(DatasetError, match=r"calibrated in micron.*--columns x=X,y=Y"):
+        read_points(tmp_path)
+    assert read_points(tmp_path, columns="x=X,y=Y") == {"a.tif": [[30, 20]]}
 
 
 def test_single_box_near_the_origin_is_a_box(read_table):

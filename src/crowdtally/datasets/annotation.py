@@ -43,6 +43,7 @@ class Annotation:
     has_optional_boxes: bool = False  # boxes are labels only if the dataset has no points
     round_classes: frozenset[str] = frozenset()  # the classes that have circles or ellipses
     ignores_orientation: bool = False  # the tool shows the stored pixels, without their EXIF orientation
+    may_be_calibrated: bool = False  # ImageJ measures in the image's unit of length, if it has one
     may_repeat_image_size: bool = False  # box_sizes are columns `width` and `height`, which may be the image's
     image_directory: str = ""  # where the label file says that image_name is, relative to the label file
     embedded_image: str | None = None  # base64

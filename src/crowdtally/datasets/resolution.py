@@ -4,6 +4,7 @@ import base64
 import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import ParseError
@@ -108,6 +109,19 @@ def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
     return replace(annotation, image_size=size, warnings=(*annotation.warnings, f"{difference}; {warning}"))
 
 
+def check_uncalibrated(image_path: Path) -> None:
+    """Refuse ImageJ's measurements of a TIFF file with a unit. The scale may have been removed before measuring."""
+    from tifffile import TiffFile, TiffFileError
+
+    with suppress(TiffFileError), TiffFile(image_path) as file:
+        unit = (file.imagej_metadata or {}).get("unit", "pixel")
+        if not str(unit).startswith("pixel") and file.pages.first.resolution != (1, 1):
+            raise DatasetError(
+                f"{image_path.name} is calibrated in {unit}, so ImageJ's X and Y may not be pixels; "
+                "remove the scale (Analyze > Set Scale), measure again, and pass --columns x=X,y=Y"
+            )
+
+
 def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation:
     """Find the image of `annotation` and convert its coordinates to pixels."""
     if not (np.abs(annotation.points) < MAX_COORDINATE).all():
@@ -119,6 +133,8 @@ def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation
     else:
         annotation = replace(annotation, embedded_image=None)
     annotation = replace(annotation, image_path=image_path)
+    if image_path and annotation.may_be_calibrated:
+        check_uncalibrated(image_path)
     needs_size = annotation.is_normalized or annotation.image_size or annotation.may_repeat_image_size
     if image_path and (needs_size or annotation.ignores_orientation):
         return fit_to_image(annotation, image_path)

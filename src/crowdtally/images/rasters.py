@@ -1,12 +1,13 @@
 """TIFF and 16-bit colour PNG. Pillow refuses many bands and float colour, and keeps only the high byte of colour."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from crowdtally.errors import ImageTooLargeError
 from crowdtally.images.bit_depth import get_white_level, reduce_bit_depth
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 MAX_SAMPLE_BYTES = 2_400_000_000  # 16-bit RGB at the pixel limit
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_SIGNATURE = b"\x89PNG"
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its warnings do not name the file
 
 
 class Raster(NamedTuple):
@@ -79,7 +82,9 @@ def open_tiff(stream: BinaryIO, name: str) -> Raster | None:
     from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
     pages = TiffFile(stream, name="image.tif").pages
-    page = next((page for page in pages if not page.keyframe.is_reduced), pages.first).aspage()
+    if not pages:
+        raise UnidentifiedImageError
+    page = next((item.aspage() for item in pages if not item.aspage().is_reduced), pages.first)
     is_supported = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
     if not is_supported or page.bitspersample in (1, 2, 4) or page.compression == COMPRESSION.OJPEG:
         return None

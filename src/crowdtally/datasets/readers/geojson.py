@@ -21,7 +21,7 @@ def read_geometry(geometry: Mapping[str, Any], class_name: str, is_object: bool)
     geometry_type, coordinates = geometry.get("type"), geometry.get("coordinates", ())
     if geometry_type in ("Point", "MultiPoint"):
         for x, y, *_ in [coordinates] if geometry_type == "Point" else coordinates:
-            yield Instance(x, y, class_name)
+            yield Instance(float(x), float(y), class_name)
     elif geometry_type in ("Polygon", "MultiPolygon") and (is_object or geometry.get("isEllipse")):
         polygons = [coordinates] if geometry_type == "Polygon" else coordinates
         outline = [vertex[:2] for rings in polygons for vertex in rings[0]]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from crowdtally.arrays import FloatArray
 from crowdtally.datasets.annotation import (
     Annotation,
-    FloatArray,
     LabelFile,
     UnrecognizedFileError,
     has_valid_mark,
@@ -25,6 +25,7 @@ from crowdtally.errors import DatasetError
 
 TOTAL_PATTERN = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 DOTDOTGOOSE_HEADER = ["survey id", "image"]
+IMAGEJ_COLUMNS = {"Label", "Area", "Mean", "Slice", "Counter"}  # its Results also have an unnamed column, X and Y
 
 type ImageKey = tuple[str | None, str]  # image name, split
 
@@ -92,10 +93,14 @@ def group_rows(table: Table, has_points: Sequence[bool]) -> dict[ImageKey, list[
     return groups
 
 
-def build_annotations(path: Path, table: Table, *, ignores_orientation: bool) -> list[Annotation]:
+def build_annotations(
+    path: Path, table: Table, *, ignores_orientation: bool, may_be_calibrated: bool
+) -> list[Annotation]:
     geometry = select_geometry(table.columns)
     values, has_points = parse_values(table, geometry)
     points, box_sizes = convert_geometry(values, geometry)
+    if box_sizes is not None:  # DeepForest lists an empty image with a box of zeros
+        has_points = values.any(axis=1).tolist()
     is_normalized = box_sizes is not None and bool(box_sizes.any() and max(points.max(), box_sizes.max()) <= 1)
     image_sizes = None
     if {"image_width", "image_height"} <= table.columns.keys():
@@ -113,6 +118,7 @@ def build_annotations(path: Path, table: Table, *, ignores_orientation: bool) ->
             image_size=parse_image_size(*image_sizes[indices[0]]) if image_sizes is not None and indices else None,
             is_normalized=is_normalized,
             ignores_orientation=ignores_orientation,
+            may_be_calibrated=may_be_calibrated,
             may_repeat_image_size=geometry[2:] == ("width", "height") and geometry[0] == "x" and image_sizes is None,
             split_name=detect_split([split]),
             is_model_labelled=has_valid_mark(points[indices], {marks[index] for index in row_indices}),
@@ -129,5 +135,8 @@ def read_table(path: Path, lines: Sequence[str], selection: ColumnSelection | No
     is_dotdotgoose = list(table.header[:2]) == DOTDOTGOOSE_HEADER
     if is_dotdotgoose and "class" not in table.header:
         raise UnrecognizedFileError("x and y in DotDotGoose's counts are map coordinates; export its points")
-    annotations = build_annotations(path, table, ignores_orientation=is_dotdotgoose)
+    is_imagej = {"", "X", "Y"} <= set(table.header) and not IMAGEJ_COLUMNS.isdisjoint(table.header)
+    annotations = build_annotations(
+        path, table, ignores_orientation=is_dotdotgoose or is_imagej, may_be_calibrated=is_imagej and not selection
+    )
     return LabelFile("table" if "image" in table.columns else "text", annotations)
