@@ -94,6 +94,8 @@ def test_class_column_names(read_table, name):
         ("1,25,16,10,8\n2,140,60,20,20\n", "5 columns and no header", "id,x,y,w,h"),
         ("1 25 16 10 8\n2 140 60 20 20\n", "--columns id,left,top,width,height", "id,left,top,width,height"),
         ("axis-0,axis-1,axis-2\n0,20,30\n0,70,150\n", "--columns y=axis-1,x=axis-2", "y=axis-1,x=axis-2"),
+        ("0,1\n30,20\n150,70\n", "--columns x=0,y=1", "x=0,y=1"),
+        (",0,1\n0,30,20\n1,150,70\n", "--columns x=0,y=1", "x=0,y=1"),
         ("x,y,x\n30,20,1\n150,70,1\n", "--columns x=1,y=2", "x=1,y=2"),
     ],
 )

@@ -33,6 +33,7 @@ HEADERLESS_COLUMNS = {
     "[NT]NNINN": "class,x,y,image,image_width,image_height",  # make-sense
     "[NT]NNNNINN": "class,left,top,width,height,image,image_width,image_height",  # make-sense
 }
+PANDAS_HEADERS = (["0", "1"], ["", "0", "1"])
 ROBOFLOW_FILE_NAME, ROBOFLOW_COLUMNS = "_annotations.csv", {"INNNN[NT]": "image,left,top,right,bottom,class"}
 
 
@@ -179,6 +180,11 @@ def find_table_without_header(path: Path, lines: Sequence[str]) -> Table:
             cause = f"the header {', '.join(table.header):.200} has no columns named x and y"
         suggestion = suggest_columns(cell_types.ljust(table.column_count, "_"))
         raise UnrecognizedFileError(f"{cause}; name the columns in order, such as {suggestion}")
+    if table.rows[0].cells in PANDAS_HEADERS and table.rows[1:]:
+        raise DatasetError(
+            f"line {table.rows[0].line_number}: 0,1 is ambiguous: "
+            "pass --columns x=0,y=1 if it is pandas' header, or --columns x,y if it is a point"
+        )
     if cell_types == "NNN":
         check_first_column(table)
     return table._replace(columns=match_aliases(names.split(",")))
