@@ -50,6 +50,12 @@ def test_photo_of_any_depth_equals_its_8_bit_version(encode, bit_count, levels):
     assert measure_difference(bytes(encode(samples)), levels) == 0
 
 
+def test_10_bit_color_in_other_16_bit_formats():
+    samples = np.rint(COLOR / 255 * 1023).astype(np.uint16)
+    assert measure_difference(b"P6 192 128 65535 " + samples.astype(">u2").tobytes(), COLOR) == 0
+    assert measure_difference(bytes(imagecodecs.jpeg2k_encode(samples)), COLOR) == 0
+
+
 def test_dim_8_bit_photo_saved_with_16_bits_is_unchanged():
     assert measure_difference(encode_tiff((COLOR // 5).astype(np.uint16) * 257), COLOR // 5) == 0
 

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crowdtally.errors import CrowdtallyError, ImageError, ImageTooLargeError, UsageError, require_extra
 from crowdtally.images.pixel_modes import convert_to_rgb
-from crowdtally.images.rasters import TIFF_SIGNATURES, Raster, decode_png, is_deep_color_png, open_tiff
+from crowdtally.images.rasters import TIFF_SIGNATURES, Raster, decode_16_bit_color, is_16_bit_color, open_tiff
 
 MAX_PIXELS = 400_000_000  # twice the largest phone sensors
 # An allow-list, since some of Pillow's readers run other programs. The order keeps rare plugins from being imported.
@@ -23,6 +23,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".pnm", ".webp"}
     | {".tif", ".tiff", ".avif", ".jp2", ".heic", ".heif", ".hif"}
 )
+HEADER_SIZE = 2**14  # JPEG 2000 states its bit depth after its colour profile
 READ_BLOCK_SIZE = 2**20  # each block releases and retakes the GIL, which is slow among many threads
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 TRANSPOSE_BY_ORIENTATION = {
@@ -75,11 +76,11 @@ def convert_errors(name: str) -> Iterator[None]:
 
 
 def open_stream(stream: BinaryIO, name: str) -> Image.Image | Raster:
-    header = stream.read(32)
+    header = stream.read(HEADER_SIZE)
     if not header:
         raise ImageError(f"{name}: the file is empty")
     stream.seek(0)
-    if header[4:8] == b"ftyp" and any(brand in header[8:] for brand in HEIC_BRANDS):
+    if header[4:8] == b"ftyp" and any(brand in header[8:32] for brand in HEIC_BRANDS):
         try:
             require_extra("heic", f"{name}: a HEIC image")
         except UsageError as error:  # one image fails, and the others of a batch are still counted
@@ -90,8 +91,8 @@ def open_stream(stream: BinaryIO, name: str) -> Image.Image | Raster:
     if header.startswith(TIFF_SIGNATURES) and (raster := open_tiff(stream, name)):
         return raster
     image = Image.open(stream, formats=IMAGE_FORMATS)
-    if is_deep_color_png(header):
-        return Raster(image.size, read_orientation(image), partial(decode_png, stream))
+    if is_16_bit_color(image, header):
+        return Raster(image.size, read_orientation(image), partial(decode_16_bit_color, image, stream))
     image.decodermaxblock = READ_BLOCK_SIZE
     return image
 

@@ -1,6 +1,7 @@
-"""TIFF and 16-bit colour PNG. Pillow refuses many bands and float colour, and keeps only the high byte of colour."""
+"""TIFF, and 16-bit colour. Pillow refuses many bands and float colour, and keeps only the high byte of colour."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from crowdtally.errors import ImageTooLargeError
 from crowdtally.images.bit_depth import get_white_level, reduce_bit_depth
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 MAX_SAMPLE_BYTES = 2_400_000_000  # 16-bit RGB at the pixel limit
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-PNG_SIGNATURE = b"\x89PNG"
+JPEG2000_SIZE_MARKER = b"\xff\x4f\xff\x51"
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its warnings do not name the file
 
@@ -47,16 +49,25 @@ def convert_bands(
     return reduce_bit_depth(bands, is_visible, is_inverted=is_inverted)
 
 
-def is_deep_color_png(header: bytes) -> bool:
-    """Return whether IHDR has a bit depth of 16 and more than one band, of which Pillow keeps the high bytes."""
-    return header.startswith(PNG_SIGNATURE) and header[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+def is_16_bit_color(image: ImageFile, header: bytes) -> bool:
+    if image.format == "PNG":  # IHDR's bit depth and colour type
+        return header[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+    if image.format == "JPEG2000" and (index := header.find(JPEG2000_SIZE_MARKER)) >= 0:
+        return image.mode in ("RGB", "RGBA") and header[index + 42 : index + 43] == b"\x0f"  # Ssiz: the depth minus 1
+    return header.startswith(b"P6") and image.tile[0].args == ("RGB", 2**16 - 1)
 
 
-def decode_png(stream: BinaryIO) -> Image.Image:
-    from imagecodecs import png_decode
+def decode_16_bit_color(image: ImageFile, stream: BinaryIO) -> Image.Image:
+    from imagecodecs import jpeg2k_decode, png_decode
 
     stream.seek(0)
-    samples = png_decode(stream.read())
+    content = stream.read()
+    samples: NDArray[Any]
+    if image.format == "PPM":
+        shape = (image.height, image.width, 3)
+        samples = np.frombuffer(content, ">u2", math.prod(shape), image.tile[0].offset).reshape(shape)
+    else:
+        samples = png_decode(content) if image.format == "PNG" else jpeg2k_decode(content)
     return convert_bands(samples, {2: 1, 4: 3}.get(samples.shape[2]))
 
 
