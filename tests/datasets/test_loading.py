@@ -83,7 +83,7 @@ def test_repeated_image_names(tmp_path):
         read_points(tmp_path)
 
 
-def test_missing_image_is_not_replaced_by_its_namesake(tmp_path):
+def test_missing_image_is_not_replaced_by_one_with_the_same_name(tmp_path):
     write_image(tmp_path / "north/a.jpg")
     write_file(tmp_path / "labels.csv", "image,x,y\nnorth/a.jpg,1,2\nsouth/a.jpg,3,4\n")
     assert read_points(tmp_path) == {"a.jpg": [[1, 2]]}

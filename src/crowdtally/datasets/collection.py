@@ -139,7 +139,7 @@ class LabelCollection:
         ]
 
     def group_by_split(self, items: Sequence[Item]) -> dict[str | None, list[Item]]:
-        """Group by each item's own split, else by the directories that tell its image from the others."""
+        """Group by each item's own split, else by the directories that distinguish its image from the others."""
         directories = [
             PurePosixPath(str(item.image_path or item.image_name or "").replace("\\", "/")).parts[:-1]
             for item in items

@@ -97,7 +97,7 @@ def describe_image(annotation: Annotation, name: str, needs_size: bool) -> write
     )
 
 
-def check_distinct(names: Sequence[str]) -> None:
+def check_unique_names(names: Sequence[str]) -> None:
     seen_names = set()
     for name in names:
         if normalize_name(name) in seen_names:
@@ -144,13 +144,13 @@ def write_labels(
         copies = {}
     texts = {}
     if is_labelme:
-        check_distinct([str(get_labelme_path(path, name)) for name in names])
+        check_unique_names([str(get_labelme_path(path, name)) for name in names])
         for image in images:
             label_path = get_labelme_path(path, image.name)
             image_path = get_relative_path(image_root / image.name, label_path.parent) if image_root else image.name
             texts[label_path] = writers.format_labelme(image, image_path)
     else:
-        check_distinct(names)
+        check_unique_names(names)
         image_directory = get_relative_path(image_root, path.parent) if image_root and not is_archive else "."
         if output_format is OutputFormat.LABEL_STUDIO and image_root:
             # Label Studio serves local files only from a subdirectory of its document root.

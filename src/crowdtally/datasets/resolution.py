@@ -86,7 +86,7 @@ def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
     except ImageError:
         if annotation.is_normalized:
             raise
-        return annotation  # whatever decodes the image reports it
+        return annotation  # the caller reports the ImageError when it decodes the image
     if annotation.ignores_orientation:
         annotation = rotate_upright(annotation, size, orientation)
     if annotation.may_repeat_image_size:
@@ -109,7 +109,7 @@ def fit_to_image(annotation: Annotation, image_path: Path) -> Annotation:
     return replace(annotation, image_size=size, warnings=(*annotation.warnings, f"{difference}; {warning}"))
 
 
-def check_uncalibrated(image_path: Path) -> None:
+def check_pixel_unit(image_path: Path) -> None:
     """Refuse ImageJ's measurements of a TIFF file with a unit. The scale may have been removed before measuring."""
     from tifffile import TiffFile, TiffFileError
 
@@ -134,7 +134,7 @@ def resolve_annotation(annotation: Annotation, images: ImageIndex) -> Annotation
         annotation = replace(annotation, embedded_image=None)
     annotation = replace(annotation, image_path=image_path)
     if image_path and annotation.may_be_calibrated:
-        check_uncalibrated(image_path)
+        check_pixel_unit(image_path)
     needs_size = annotation.is_normalized or annotation.image_size or annotation.may_repeat_image_size
     if image_path and (needs_size or annotation.ignores_orientation):
         return fit_to_image(annotation, image_path)
@@ -178,10 +178,10 @@ def merge_items(items: Iterable[Annotation | Fault]) -> SplitLabels:
         previous = annotations.setdefault(key, item)
         if previous is item:
             continue
-        is_namesake = previous.label_path == item.label_path and all(
+        is_name_collision = previous.label_path == item.label_path and all(
             len(PureWindowsPath(other.image_name or "").parts) > 1 for other in (previous, item)
         )
-        if is_namesake and count_shared_directories(previous) != count_shared_directories(item):
+        if is_name_collision and count_shared_directories(previous) != count_shared_directories(item):
             # north/a.jpg and south/a.jpg matched one file by name, so the other image is missing.
             missing, annotations[key] = sorted((previous, item), key=count_shared_directories)
             annotations[missing.label_path, missing.image_name] = replace(missing, image_path=None)

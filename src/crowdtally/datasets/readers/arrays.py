@@ -30,7 +30,7 @@ def load_matlab(path: Path) -> dict[str, Any]:
         variables: dict[str, Any] = loadmat(path, simplify_cells=True)
     except NotImplementedError as error:
         raise DatasetError("MATLAB 7.3 files are not supported; save it with the option -v7") from error
-    except Exception as error:  # SciPy raises many unrelated types on a damaged file
+    except Exception as error:  # SciPy raises many unrelated types on a corrupt file
         raise DatasetError(f"not a readable MATLAB file: {error}") from error
     return variables
 

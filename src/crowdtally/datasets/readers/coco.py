@@ -42,7 +42,7 @@ def read_coco(path: Path, document: Mapping[str, Any]) -> LabelFile:
     categories = {category["id"]: category for category in document.get("categories", ())}
     objects: dict[str, list[tuple[Instance | None, str | None]]] = {str(item["id"]): [] for item in document["images"]}
     if len(objects) < len(document["images"]):
-        raise DatasetError("two images have the same id, so their annotations cannot be told apart")
+        raise DatasetError("two images have the same id, so the image_id of their annotations is ambiguous")
     for record in document["annotations"]:
         if str(record["image_id"]) not in objects:
             raise DatasetError(f"an annotation has image_id {record['image_id']!r}, which no image has")
