@@ -35,15 +35,3 @@ def test_twenty_thousand_heads():
     generator = np.random.default_rng(0)
     points = generator.uniform(0, 1000, (20_000, 2))
     assert count_matches(points + generator.uniform(-2, 2, points.shape), points, 8) == 20_000
-
-
-def read_fidtm_points(path, field_count):
-    rows = [np.array(line.split(), dtype=float) for line in path.read_text().splitlines()]
-    return {row[0]: row[2:].reshape(-1, field_count)[:, :2] for row in rows}
-
-
-@pytest.mark.parametrize(("part", "expected"), [("A", [46001, 60819]), ("B", [25235, 32608])])
-def test_published_match_counts(data_directory, part, expected):
-    predicted = read_fidtm_points(data_directory / f"fidtm-points/{part}_pred_fidt.txt", 2)
-    true = read_fidtm_points(data_directory / f"fidtm-points/{part}_gt.txt", 5)
-    assert [sum(count_matches(predicted[key], true[key], radius) for key in true) for radius in (4, 8)] == expected

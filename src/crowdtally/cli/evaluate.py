@@ -7,9 +7,8 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from crowdtally.datasets.dataset import Dataset
     from crowdtally.datasets.sample import Sample
     from crowdtally.evaluation.evaluate import Evaluation
+    from crowdtally.evaluation.scorers import Scorer
     from crowdtally.inference.counter import CrowdCounter
 
 WORST_PANEL_COUNT = 6
@@ -49,7 +49,7 @@ def expand_dataset_path(path: Path, classes: list[str] | None, columns: str | No
 
 
 def write_plots(
-    evaluation: Evaluation, samples: Sequence[Sample], counter: CrowdCounter, title: str, paths: Sequence[Path]
+    evaluation: Evaluation, samples: Sequence[Sample], scorer: Scorer, title: str, paths: Sequence[Path]
 ) -> None:
     from crowdtally.visualization.dataset_plots import Panel, plot_contact_sheet
     from crowdtally.visualization.evaluation_plots import plot_counts
@@ -65,7 +65,7 @@ def write_plots(
             true_points[row.image_path],
             result.points,
         )
-        for row, result in zip(rows, counter.count_images([row.image_path for row in rows]), strict=True)
+        for row, result in zip(rows, scorer.predict_images([row.image_path for row in rows]), strict=True)
     ]
     plot_contact_sheet(panels, f"{title}: labels are rings, predictions are dots", worst_path, PLOT_TAG)
 
@@ -85,6 +85,16 @@ def submit_test_split(dataset: Dataset, counter: CrowdCounter, output_directory:
 def run_evaluate(
     data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Dataset directories, label files or zips.")],
     model: ModelOption = "fast",
+    predictions_path: Annotated[
+        Path | None,
+        typer.Option(
+            "--predictions", help="Score the points or counts in this file or directory, in place of a model."
+        ),
+    ] = None,
+    id_rule: Annotated[
+        Literal["name", "number", "rank"] | None,
+        typer.Option("--prediction-ids", help="What an id is: a file name, the number in it, or its rank from 1."),
+    ] = None,
     split: Annotated[
         str | None, typer.Option(help="`train`, `val`, `test` or `all`. Default: test, else val, else all.")
     ] = None,
@@ -109,13 +119,23 @@ def run_evaluate(
     device: DeviceOption = "cpu",
     scale: ScaleOption = None,
 ) -> None:
-    """Score a model on labelled images: count error, localisation and interval coverage."""
+    """Score a model, or its predictions, on labelled images: count error, localisation and interval coverage."""
     from crowdtally.datasets.splits import select_evaluation_samples, select_evaluation_split
-    from crowdtally.evaluation.evaluate import evaluate_samples
+    from crowdtally.evaluation.predictions import load_truth_file
     from crowdtally.evaluation.report import ROWS_SIGNATURE, format_evaluation, write_rows
-    from crowdtally.inference.counter import CrowdCounter
+    from crowdtally.evaluation.scorers import ModelScorer, PredictionScorer
 
-    counter = CrowdCounter(model, device=device, scale=scale)
+    scorer: Scorer
+    if predictions_path:
+        if (model, device, scale, submission_directory) != ("fast", "cpu", None, None):
+            raise UsageError("--predictions runs no model: omit --model, --device, --scale and --submission-dir")
+        scorer = PredictionScorer(predictions_path, id_rule)
+    elif id_rule:
+        raise UsageError("--prediction-ids needs --predictions")
+    else:
+        from crowdtally.inference.counter import CrowdCounter
+
+        scorer = ModelScorer(CrowdCounter(model, device=device, scale=scale), track_progress)
     datasets: list[Dataset] = []
     exit_status = 0
 
@@ -131,15 +151,18 @@ def run_evaluate(
 
     for path in data:
         with report_errors():
-            datasets += expand_dataset_path(path, classes, columns)
-    input_paths = [counter.model_path, *data, *(path for dataset in datasets for path in dataset.input_paths)]
+            truth = load_truth_file(path) if predictions_path else None
+            datasets += [truth] if truth else expand_dataset_path(path, classes, columns)
+    if predictions_path and len(datasets) > 1:
+        raise UsageError(f"--predictions takes one dataset, got {', '.join(str(item.path) for item in datasets)}")
+    input_paths = [*scorer.input_paths, *data, *(path for dataset in datasets for path in dataset.input_paths)]
     guard = OutputGuard(input_paths, overwrite=overwrite)
     requested_paths = dict.fromkeys([csv_path, report_directory and report_directory / "images.csv"])
     row_paths = [guard.check_path(path, ROWS_SIGNATURE) for path in requested_paths if path]
-    if submission_directory and datasets:
+    if submission_directory and datasets and isinstance(scorer, ModelScorer):
         if len(data) > 1:
             raise UsageError("--submission-dir takes one dataset")
-        submit_test_split(datasets[0], counter, submission_directory, guard)
+        submit_test_split(datasets[0], scorer.counter, submission_directory, guard)
         return
     evaluations: list[Evaluation] = []
 
@@ -153,16 +176,14 @@ def run_evaluate(
             for suffix in PLOT_SUFFIXES
             if report_directory
         ]
-        show_progress = partial(track_progress, description=name, total=len(samples))
-        evaluation = evaluate_samples(counter, samples, name, observe_results=show_progress)
-        title = f"{name}, split {split_name}, model {counter.card.name}"
+        evaluation = scorer.score_samples(dataset, samples, name)
+        title = f"{name}, split {split_name}, {scorer.title}"
         if as_json:
-            model_record = {"name": counter.card.name, "hash": counter.model_hash}
             groups = {
                 group.name: {"image_count": len(group.rows)} | group.metrics
                 for group in evaluation.group_by_count_range()
             }
-            record = evaluation.to_dict() | {"split": split_name, "model": model_record, "count_ranges": groups}
+            record = evaluation.to_dict() | {"split": split_name} | scorer.to_dict() | {"count_ranges": groups}
             print(json.dumps(record), flush=True)
         else:
             print("\n" * bool(evaluations) + format_evaluation(evaluation, title, worst_count), flush=True)
@@ -170,7 +191,7 @@ def run_evaluate(
         for path in row_paths:
             write_rows(evaluations, path)
         if plot_paths:
-            write_plots(evaluation, samples, counter, title, plot_paths)
+            write_plots(evaluation, samples, scorer, title, plot_paths)
 
     for dataset in datasets:
         with report_errors():

@@ -14,10 +14,11 @@ from crowdtally.datasets.count_ranges import name_count_range
 from crowdtally.datasets.sample import Sample
 from crowdtally.errors import DatasetError
 from crowdtally.evaluation.localization import count_matches, score_localization
-from crowdtally.inference.result import CountResult
 
 if TYPE_CHECKING:
+    from crowdtally.evaluation.prediction_files import Prediction
     from crowdtally.inference.counter import CrowdCounter
+    from crowdtally.inference.result import CountResult
 
 MATCH_RADII = (4, 8)  # pixels of the original image
 
@@ -27,28 +28,31 @@ class ImageScore:
     image_path: Path
     true_count: int
     count: float
-    prediction_interval: tuple[float, float]
-    point_count: int
-    match_counts: dict[int, int]  # by radius
+    prediction_interval: tuple[float, float] | None  # None: another model's prediction, which has none
+    point_count: int | None  # None: the prediction is a count alone
+    match_counts: dict[int, int]  # by radius; empty without points
 
     @property
     def error(self) -> float:
         return self.count - self.true_count
 
     @property
-    def is_covered(self) -> bool:
-        return self.prediction_interval[0] <= self.true_count <= self.prediction_interval[1]
+    def is_covered(self) -> bool | None:
+        interval = self.prediction_interval
+        return None if interval is None else interval[0] <= self.true_count <= interval[1]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the cells of a row of `evaluate --csv`. Those that do not apply are None."""
+        low, high = self.prediction_interval or (None, None)
         return {
             "image_path": str(self.image_path),
             "true_count": self.true_count,
             "count": self.count,
             "error": self.error,
-            "interval_low": self.prediction_interval[0],
-            "interval_high": self.prediction_interval[1],
+            "interval_low": low,
+            "interval_high": high,
             "point_count": self.point_count,
-        } | {f"matches_{radius}px": count for radius, count in self.match_counts.items()}
+        } | {f"matches_{radius}px": self.match_counts.get(radius) for radius in MATCH_RADII}
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ class Evaluation:
     def metrics(self) -> dict[str, float]:
         """mae, rmse, nae, bias, precision, recall and F1 per radius, and interval_coverage.
 
-        `nae` is absent if every image is empty, because it is then undefined.
+        `nae` is absent if every image is empty, because it is then undefined. The localisation scores are absent unless
+        every image has points, and interval_coverage unless every image has an interval.
         """
         errors = np.array([row.error for row in self.rows])
         true_counts = np.array([row.true_count for row in self.rows])
@@ -68,12 +73,15 @@ class Evaluation:
         if (is_occupied := true_counts > 0).any():
             metrics["nae"] = float((np.abs(errors[is_occupied]) / true_counts[is_occupied]).mean())
         metrics["bias"] = float(errors.mean())
-        point_count = sum(row.point_count for row in self.rows)
-        for radius in MATCH_RADII:
-            match_count = sum(row.match_counts[radius] for row in self.rows)
-            score = score_localization(match_count, point_count, int(true_counts.sum()))
-            metrics |= {f"{key}_{radius}px": value for key, value in score._asdict().items()}
-        return metrics | {"interval_coverage": sum(row.is_covered for row in self.rows) / len(self.rows)}
+        if all(row.match_counts for row in self.rows):
+            point_count = sum(row.point_count or 0 for row in self.rows)
+            for radius in MATCH_RADII:
+                match_count = sum(row.match_counts[radius] for row in self.rows)
+                score = score_localization(match_count, point_count, int(true_counts.sum()))
+                metrics |= {f"{key}_{radius}px": value for key, value in score._asdict().items()}
+        if all(row.prediction_interval for row in self.rows):
+            metrics["interval_coverage"] = sum(bool(row.is_covered) for row in self.rows) / len(self.rows)
+        return metrics
 
     def select_worst(self, row_count: int) -> list[ImageScore]:
         return sorted(self.rows, key=lambda row: -abs(row.error))[:row_count]
@@ -95,14 +103,15 @@ class Evaluation:
         } | self.metrics
 
 
-def score_image(sample: Sample, result: CountResult) -> ImageScore:
+def score_image(sample: Sample, result: CountResult | Prediction) -> ImageScore:
+    points = result.points
     return ImageScore(
         sample.image_path,
         len(sample.points),
         result.count,
         result.prediction_interval,
-        len(result.points),
-        {radius: count_matches(result.points, sample.points, radius) for radius in MATCH_RADII},
+        None if points is None else len(points),
+        {radius: count_matches(points, sample.points, radius) for radius in MATCH_RADII if points is not None},
     )
 
 
