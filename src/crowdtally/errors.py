@@ -5,6 +5,7 @@ from importlib.util import find_spec
 EXTRA_MODULES = {
     "heic": ["pillow_heif"],
     "video": ["av", "prometheus_client"],
+    "merge": ["av", "cv2"],
     "web": ["fastapi", "uvicorn"],
     "train": ["torch", "timm", "lightning_fabric", "onnx"],
     "cluster": ["ray"],

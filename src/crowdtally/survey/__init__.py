@@ -1,0 +1,1 @@
+"""One figure for an event: merged views and verified counts."""

@@ -1,0 +1,1 @@
+"""Count overlapping photos and moving video so that every spot is counted once."""
