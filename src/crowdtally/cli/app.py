@@ -14,6 +14,8 @@ from crowdtally.errors import CrowdtallyError
 # The module crowdtally.cli.NAME defines `run_NAME`: a function, or a Typer group of subcommands.
 COMMAND_NAMES = (
     "count",
+    "merge",
+    "verify",
     "example",
     "monitor",
     "serve",

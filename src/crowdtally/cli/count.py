@@ -91,7 +91,7 @@ def run_count(
         typer.Option(help="Write one row per image; `-` is stdout. A rerun resumes.", rich_help_panel=CSV_PANEL),
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an existing CSV file.", rich_help_panel=CSV_PANEL)
+        bool, typer.Option("--overwrite", help="Replace an existing CSV file or statement.", rich_help_panel=CSV_PANEL)
     ] = False,
     refresh: Annotated[
         bool, typer.Option("--refresh", help="Count failed and changed images again.", rich_help_panel=CSV_PANEL)
@@ -102,8 +102,11 @@ def run_count(
     overlay_style: Annotated[
         Literal["points", "heatmap"], typer.Option(help="What an overlay shows.", rich_help_panel=FILES_PANEL)
     ] = "points",
+    report_path: Annotated[
+        Path | None, typer.Option("--report", help="Write a printable HTML statement.", rich_help_panel=FILES_PANEL)
+    ] = None,
     blur_heads: Annotated[
-        bool, typer.Option("--blur-heads", help="Obscure the heads in overlays.", rich_help_panel=FILES_PANEL)
+        bool, typer.Option("--blur-heads", help="Obscure the heads in all pictures.", rich_help_panel=FILES_PANEL)
     ] = False,
     density_directory: Annotated[
         Path | None, typer.Option("--density-dir", help="Save density maps as .npy.", rich_help_panel=FILES_PANEL)
@@ -118,9 +121,9 @@ def run_count(
     ] = None,
 ) -> None:
     """Count the people in photos."""
-    if overlay_directory is None and (blur_heads or overlay_style != "points"):
-        raise UsageError("--blur-heads and --overlay-style apply to overlays: add --overlay-dir DIRECTORY")
-    if (overwrite or refresh) and csv is None:
+    if overlay_directory is None and report_path is None and (blur_heads or overlay_style != "points"):
+        raise UsageError("--blur-heads and --overlay-style apply to pictures: add --overlay-dir DIRECTORY or --report")
+    if csv is None and (refresh or (overwrite and report_path is None)):
         raise UsageError("--overwrite and --refresh apply to a CSV file: add --csv PATH")
     if as_json and csv in STDOUT_PATHS:
         raise UsageError(f"--json and --csv {csv} both write to stdout: choose one")
@@ -140,11 +143,18 @@ def run_count(
             include_points=as_json,
         )
         run = BatchRun(paths, settings, thread_count=threads, cluster_address=cluster)
+    other_inputs = [scene] if scene else []
     with run:
+        if report_path:
+            from crowdtally.batch.statement import BatchStatement
+
+            statement = BatchStatement(report_path, run, other_inputs, csv_path=csv, overwrite=overwrite)
         if csv:
-            run.open_csv(csv, other_inputs=[scene] if scene else [], overwrite=overwrite, refresh=refresh)
+            run.open_csv(csv, other_inputs=other_inputs, overwrite=overwrite, refresh=refresh)
         if run.kept_row_count:
             print_message(f"{csv}: resuming; rows kept: {run.kept_row_count:,} (--overwrite starts again)")
         failure_count = print_results(run, "json" if as_json else None if csv in STDOUT_PATHS else "text")
+        if report_path:
+            statement.write_file()
     if failure_count:
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from crowdtally import __version__
 from crowdtally.errors import UsageError
@@ -18,7 +18,6 @@ from crowdtally.files import OutputGuard, build_tag, has_signature, write_atomic
 from crowdtally.visualization.formatting import format_count, format_interval
 
 MAX_PICTURE_SIDE = 1600
-MAX_PATCH_SIDE = 480
 JPEG_QUALITY = 85
 BLURRED_TAG = build_tag("blurred-statement")
 PREDICTION_INTERVAL_NOTE = (
@@ -29,13 +28,18 @@ PREDICTION_INTERVAL_NOTE = (
 
 
 class Picture(NamedTuple):
-    image: Image.Image  # already blurred, if the statement is
+    image: Image.Image | bytes  # already blurred, if the statement is; bytes are from `encode_picture`
     caption: str
 
 
 class InputFile(NamedTuple):
-    name: str  # only its last component is shown
+    name: str
     sha256: str
+
+    @property
+    def label(self) -> str:
+        """The name without directories, which may be private."""
+        return Path(self.name).name
 
 
 def hash_file(path: str | Path) -> str:
@@ -45,7 +49,7 @@ def hash_file(path: str | Path) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
-    """All text is plain, and is escaped on output. `pictures` and `patches` are iterated once, in this order."""
+    """All text is plain, and is escaped on output."""
 
     title: str
     count: float
@@ -55,8 +59,8 @@ class Statement:
     model_name: str
     model_hash: str
     inputs: Sequence[InputFile]
-    pictures: Iterable[Picture]
-    patches: Iterable[Picture] = ()
+    pictures: Sequence[Picture]
+    patches: Sequence[Picture] = ()
     interval_note: str = PREDICTION_INTERVAL_NOTE
     min_count: int = 0  # a certain lower bound, which rounding must not cross
     warnings: Sequence[str] = ()
@@ -89,14 +93,19 @@ def format_element(tag: str, text: str, class_name: str = "") -> str:
     return f"<{tag}{attribute}>{escape(text)}</{tag}>\n"
 
 
-def format_picture(picture: Picture, max_side: int) -> str:
-    image = picture.image.convert("RGB")
-    if max(image.size) > max_side:
-        image = ImageOps.contain(image, (max_side, max_side), Image.Resampling.LANCZOS)
+def encode_picture(image: Image.Image) -> bytes:
+    """Return a JPEG file without metadata, shrunk to MAX_PICTURE_SIDE."""
+    image = image.convert("RGB")
+    image.thumbnail((MAX_PICTURE_SIDE, MAX_PICTURE_SIDE), Image.Resampling.LANCZOS)
     image.info = {}  # Pillow would copy a JPEG comment
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=JPEG_QUALITY)
-    source = f"data:image/jpeg;base64,{base64.b64encode(buffer.getbuffer()).decode()}"
+    return buffer.getvalue()
+
+
+def format_picture(picture: Picture) -> str:
+    content = picture.image if isinstance(picture.image, bytes) else encode_picture(picture.image)
+    source = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
     caption = format_element("figcaption", picture.caption)
     return f'<figure><img src="{source}" alt="{escape(picture.caption)}">{caption}</figure>\n'
 
@@ -107,7 +116,7 @@ def generate_article(statement: Statement) -> Iterator[str]:
     yield format_element("h1", figure[0].upper() + figure[1:]) + format_element("p", interval, "interval")
     yield format_element("p", statement.interval_note)
     yield from (format_element("p", f"Warning: {warning}", "warning") for warning in statement.warnings)
-    yield from (format_picture(picture, MAX_PICTURE_SIDE) for picture in statement.pictures)
+    yield from map(format_picture, statement.pictures)
     yield format_element("h2", "Method") + format_element("blockquote", statement.method)
     low, high = statement.interval
     details = {
@@ -118,11 +127,13 @@ def generate_article(statement: Statement) -> Iterator[str]:
     }
     yield format_element("h2", "Audit record") + "<dl>\n"
     yield from (format_element("dt", name) + format_element("dd", value) for name, value in details.items())
-    for name, sha256 in statement.inputs:
-        yield format_element("dt", Path(name).name) + format_element("dd", f"SHA-256 {sha256}", "hash")
+    for file in statement.inputs:
+        yield format_element("dt", file.label) + format_element("dd", f"SHA-256 {file.sha256}", "hash")
     yield "</dl>\n"
-    if patches := "".join(format_picture(patch, MAX_PATCH_SIDE) for patch in statement.patches):
-        yield format_element("h2", "Checked patches") + f'<div class="patches">\n{patches}</div>\n'
+    if statement.patches:
+        yield format_element("h2", "Checked patches") + '<div class="patches">\n'
+        yield from map(format_picture, statement.patches)
+        yield "</div>\n"
     yield "</article>\n"
 
 
