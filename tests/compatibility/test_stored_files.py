@@ -1,4 +1,7 @@
-"""Files that users stored must open in every later release. Never regenerate `v1`: add a directory per format."""
+"""Files that users stored must open in every later release. Never regenerate one: add a directory per format.
+
+`v1-extended` has the keys that were added within version 1, as its last release wrote them.
+"""
 
 import shutil
 from pathlib import Path
@@ -7,17 +10,19 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from crowdtally import CrowdCounter
+from crowdtally import CrowdCounter, ModelError, load_cameras
 from crowdtally.datasets.loading import load_dataset
-from crowdtally.export.onnx_file import export_model
+from crowdtally.export.onnx_file import export_model, replace_card
+from crowdtally.models.card import FORMAT_VERSION
+from crowdtally.models.model_file import read_card
 from crowdtally.networks.loading import load_network
 from crowdtally.scenes.scene import load_scene
-from crowdtally.training.checkpoints import CHECKPOINT_NAME
+from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config_loading import load_config
 from crowdtally.training.loop import Trainer
 from crowdtally.training.run import train_model
 
-V1 = Path(__file__).parent / "v1"
+V1, V1_EXTENDED, V2 = (Path(__file__).parent / name for name in ("v1", "v1-extended", "v2"))
 EXPECTED_COUNT, EXPECTED_INTERVAL = 9.0115, (5.9394, 13.5730)  # of discs/3.png, when the model was written
 
 
@@ -26,6 +31,43 @@ def test_model_counts_as_it_did_and_its_weights_load(tmp_path):
     for path in (V1 / "model.onnx", tmp_path / "exported.onnx"):
         result = CrowdCounter(path).count_image(V1 / "discs/3.png")
         assert (result.count, *result.prediction_interval) == pytest.approx((EXPECTED_COUNT, *EXPECTED_INTERVAL), 1e-3)
+
+
+@pytest.mark.parametrize(("directory", "version"), [(V1_EXTENDED, 1), (V2, 2)])
+def test_model_with_every_input_key_counts_as_it_did(directory, version):
+    result = CrowdCounter(directory / "model.onnx").count_image(V1 / "discs/3.png")
+    assert (result.count, *result.prediction_interval) == pytest.approx((5.6991, 3.2403, 9.9259), 1e-3)
+    assert result.card.format_version == version
+    assert load_network(directory / "model.onnx")[0].config.head_size
+
+
+def test_rewritten_model_gets_the_current_version(tmp_path):
+    path = shutil.copyfile(V1 / "model.onnx", tmp_path / "model.onnx")
+    replace_card(path, read_card(path))
+    assert read_card(path).format_version == FORMAT_VERSION > read_card(V1 / "model.onnx").format_version
+
+
+def test_unknown_network_key_asks_for_an_upgrade(tmp_path):
+    path, card = shutil.copyfile(V2 / "model.onnx", tmp_path / "model.onnx"), read_card(V2 / "model.onnx")
+    replace_card(path, card.model_copy(update={"network": card.network | {"depth": 3}}))
+    with pytest.raises(ModelError, match=r"\('depth'\): upgrade crowdtally"):
+        load_network(path)
+
+
+def test_format_2_checkpoint_resumes_to_the_weights_that_its_release_reached(tmp_path):
+    checkpoint_path = shutil.copyfile(V2 / CHECKPOINT_NAME, tmp_path / CHECKPOINT_NAME)
+    config_path = Path(__file__).parents[1] / "training/stored/config.toml"
+    assert read_checkpoint_metadata(checkpoint_path)["schedule"]["step"] == 2
+    train_model(load_config(config_path, ["train.optimizer=muon"], [V1 / "discs"]), tmp_path)
+    weights = load_file(checkpoint_path)["student.network.predictors.0.head.branches.0.0.weight"]
+    assert weights[0, 0, 1].tolist() == pytest.approx([-0.00645494, 1.00429964, 0.00005481], abs=2e-5)
+
+
+def test_camera_file_keeps_its_values():
+    gate, desk = load_cameras(V1_EXTENDED / "cameras.toml")
+    assert (gate.display_source, desk.display_source) == (str(V1_EXTENDED / "gate.mp4"), "webcam:0")
+    assert (gate.sample_interval_seconds, gate.freeze_timeout_seconds, gate.trend_window_seconds) == (2, 20, 60)
+    assert gate.scene == load_scene(V1 / "scene.toml")
 
 
 def test_checkpoint_is_restored_whole_and_resumes(tmp_path, monkeypatch):
