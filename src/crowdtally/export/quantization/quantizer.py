@@ -141,9 +141,9 @@ class GraphQuantizer:
         return self.builder.select_used([output.name for output in self.model.graph.output])
 
 
-def quantize_model(model_path: Path, calibration_images: Sequence[ImageSource], output_path: Path) -> None:
+def quantize_model(model_path: str | Path, calibration_images: Sequence[ImageSource], output_path: str | Path) -> None:
     """Write the model with an int8 graph. `calibration_images` should be some dozens of varied training images."""
-    card = read_card(model_path)
+    card = read_card(Path(model_path))
     if card.quantized:
         raise UsageError(f"{model_path}: the model is already quantised")
     if len(calibration_images) == 0:
@@ -172,4 +172,4 @@ def quantize_model(model_path: Path, calibration_images: Sequence[ImageSource], 
     domains = {node.domain for node in nodes}
     opsets = [opset for opset in folded.opset_import if opset.domain in domains]
     quantized = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)
-    save_model(quantized, card.model_copy(update={"quantized": True}), output_path)
+    save_model(quantized, card.model_copy(update={"quantized": True}), Path(output_path))
