@@ -41,11 +41,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="fast")
     parser.add_argument("--split", default="val")
+    parser.add_argument("--long-side", type=int, help="resize to this longer side, in place of the fixed factors")
     options = parser.parse_args()
     counter = CrowdCounter(options.model)
     samples = select_evaluation_samples(load_dataset(options.data), options.split)
     images = [load_image(sample.image_path) for sample in samples]
     counts = np.array([result.count for result in counter.count_images(images)])
+    if options.long_side:
+        sizes = [scale_size(image.size, options.long_side / max(image.size)) for image in images]
+        files = (encode_jpeg(image.resize(size)) for image, size in zip(images, sizes, strict=True))
+        resized_counts = np.array([result.count for result in counter.count_images(files)])
+        print(f"{(resized_counts.round() != counts.round()).sum()} of {len(images)} change their rounded count")
+        return
     for factor in FACTORS:
         files = (encode_jpeg(image.resize(scale_size(image.size, factor))) for image in images)
         resized_counts = np.array([result.count for result in counter.count_images(files)])

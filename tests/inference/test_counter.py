@@ -81,7 +81,7 @@ def test_result_invariants_hold_at_any_size(convolutional_counter, width, height
         assert (cell_count - 1) * cell_size < length <= cell_count * cell_size + 1e-6
 
 
-def test_padding_adds_nobody(tmp_path):
+def test_padding_adds_no_density(tmp_path):
     constants = RED_CONSTANTS | {"red_weights": np.reshape([1, 0, 0], (1, 3, 1, 1)) / 255}  # padding counts as red
     counter = CrowdCounter(write_model(tmp_path / "model.onnx", constants=constants))
     assert counter.count_image(draw_markers((40, 72), [(39, 71)])).count == pytest.approx(1)

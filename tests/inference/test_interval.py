@@ -56,3 +56,13 @@ def test_holding_out_datasets_widens_the_interval_when_they_differ():
     true_counts = true_counts * np.repeat([1, 1.5], 100)
     pooled, grouped = (fit_interval(results, true_counts, groups=groups) for groups in (None, "a" * 100 + "b" * 100))
     assert compute_interval(grouped, 500, [0.5])[1] > compute_interval(pooled, 500, [0.5])[1]
+
+
+def test_one_outlying_dataset_does_not_multiply_the_other_datasets_widths():
+    results, true_counts = simulate_counts(420, 0, noise=0.3)
+    groups = np.arange(420) % 7
+    reference = fit_interval(results, true_counts, groups=groups)
+    for result, group in zip(results, groups, strict=True):
+        result.point_scores = [0.02] if group == 0 else [0.5 + result.point_scores[0] / 2]
+    shifted = fit_interval(results, true_counts * np.where(groups == 0, 4, 1), groups=groups)
+    assert np.ptp(compute_interval(shifted, 500, [0.9])) < 1.5 * np.ptp(compute_interval(reference, 500, [0.5]))

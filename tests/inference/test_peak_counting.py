@@ -50,7 +50,7 @@ def test_the_density_gate_also_removes_peaks(tmp_path):
 
 
 @pytest.mark.parametrize("tile_size", [None, 128])
-def test_heads_on_seams_count_once_and_faint_density_counts_nobody(tmp_path, tile_size):
+def test_heads_on_seams_count_once_and_faint_density_counts_zero(tmp_path, tile_size):
     counter = create_counter(tmp_path, tile_size=tile_size, tile_context=32)
     image = draw_markers((400, 100), [(x, 51) for x in range(15, 400, 16)])
     image[:10, :10, 0] = 51  # five people by density, with scores under 0.01

@@ -1,4 +1,4 @@
-"""Scale selection, with a detector that has the faults of a network: it misses tiny heads and repeats huge ones."""
+"""Scale selection, with a detector that, like a network, misses tiny and huge heads and overcounts large ones."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,15 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from crowdtally.inference.counter import CrowdCounter
+from crowdtally.inference.interval import compute_region_interval
 from crowdtally.inference.scale import select_initial_scale
-from crowdtally.inference.warnings import SMALL_HEADS_WARNING
+from crowdtally.inference.warnings import SMALL_HEADS_WARNING, UNRESOLVED_CROWD_WARNING
 from crowdtally.models.card import AutoScale, InputPolicy
 from crowdtally.runtimes.protocol import pad_tile
 from tests.inference.helpers import write_model
 
 SETTINGS = AutoScale(probe_pixels=512 * 384, quantile=0.3, target_head_size=14, head_size_range=(9, 48), max_scale=2.5)
+BACKGROUND_HEAD_SIZE = 20
 
 
 class BlobRuntime:
@@ -25,10 +27,11 @@ class BlobRuntime:
         self.input_sizes.append(tile.size)
         is_head = np.asarray(pad_tile(tile, 32))[:, :, 0] > 160
         density, head_size = np.zeros((2, is_head.shape[0] // 8, is_head.shape[1] // 8), np.float32)
+        head_size += np.log(BACKGROUND_HEAD_SIZE)
         for rows, columns in ndimage.find_objects(ndimage.label(is_head)[0]):
             size = max(rows.stop - rows.start, columns.stop - columns.start)
             cell = (rows.start + rows.stop) // 16, (columns.start + columns.stop) // 16
-            density[cell] += np.interp(size, [3, 9, 48, 100], [0, 1, 1, 4])
+            density[cell] += np.interp(size, [3, 9, 48, 100, 120, 130], [0, 1, 1, 4, 4, 0])
             head_size[cell] = np.log(size)
         return {"density": density, "head_size": head_size}
 
@@ -84,6 +87,47 @@ def test_enlargement_is_bounded_and_tiny_heads_are_reported(counter):
     counter.card = counter.card.model_copy(update={"input": InputPolicy(min_side=768, auto_scale=SETTINGS)})
     result = counter.count_image(draw_scene(3, spacing=16))
     assert (result.scale, result.warnings) == (2.5, (SMALL_HEADS_WARNING,))
+
+
+def draw_distant_crowd(near_count):
+    """Draw 400 heads of 3 pixels, which count 0 at scale 1, and a row of `near_count` heads of 12 pixels."""
+    image = Image.new("RGB", (512, 384), (0, 0, 90))
+    image.paste(draw_scene(3, spacing=5, size=(103, 103)), (300, 200))
+    image.paste(draw_scene(12, spacing=32, size=(32 * near_count, 32)), (0, 0))
+    return image
+
+
+def test_crowd_that_only_enlargement_shows_gets_a_warning_and_a_wide_interval(counter):
+    result = counter.count_image(draw_distant_crowd(near_count=4))
+    assert (result.count, result.warnings) == (4, (UNRESOLVED_CROWD_WARNING,))
+    assert result.prediction_interval[0] < 4 < 300 < result.prediction_interval[1]
+    assert compute_region_interval(result, 0, [])[1] > 300
+
+
+def test_unresolved_crowd_is_counted_enlarged_if_the_probe_finds_ten_people(counter):
+    result = counter.count_image(draw_distant_crowd(near_count=12))
+    assert (result.scale, result.warnings) == (2.5, (SMALL_HEADS_WARNING,))
+    assert result.count == pytest.approx(412, rel=0.35)  # a head of 7.5 pixels counts about 0.7
+
+
+def test_sparse_small_spots_give_no_warning(counter):
+    result = counter.count_image(draw_scene(3, spacing=16))
+    assert len(counter.runtime.input_sizes) > 1
+    assert (result.count, result.warnings) == (0, ())
+    assert compute_region_interval(result, 0, [])[1] < 5
+
+
+@pytest.mark.parametrize("factor", [1, 3, 8])
+def test_close_up_counts_the_same_at_any_resolution(counter, factor):
+    settings = SETTINGS.model_copy(update={"probe_pixels": 1024 * 768})
+    counter.card = counter.card.model_copy(update={"input": InputPolicy(min_side=240, auto_scale=settings)})
+    image = draw_scene(45, spacing=200, size=(320, 240)).resize((320 * factor, 240 * factor), Image.Resampling.NEAREST)
+    assert counter.count_image(image).count == 2
+
+
+def test_lone_small_head_is_not_lost_to_the_close_up_pass(counter):
+    result = counter.count_image(draw_scene(10, spacing=600))
+    assert (result.count, result.scale) == (1, 1)
 
 
 def test_averaged_scales_give_the_mean_count_in_the_same_regions(counter):

@@ -15,9 +15,15 @@ from crowdtally.images.decoding import MAX_PIXELS, ImageReader, ImageSource, get
 from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.peaks import select_points
 from crowdtally.inference.result import CountResult
-from crowdtally.inference.scale import predict_at_selected_scale, select_initial_scale
+from crowdtally.inference.scale import ScaleSelection, predict_at_selected_scale, select_initial_scale
 from crowdtally.inference.tiling import Prediction, TilePredictor
-from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING, has_small_heads, is_blank_frame
+from crowdtally.inference.warnings import (
+    BLANK_WARNING,
+    SMALL_HEADS_WARNING,
+    UNRESOLVED_CROWD_WARNING,
+    has_small_heads,
+    is_blank_frame,
+)
 from crowdtally.models.model_file import read_model_file
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.runtimes.factory import create_runtime
@@ -107,12 +113,21 @@ class CrowdCounter:
             predictor = TilePredictor(reader, self.card, partial(self.runtime.run_network, is_concurrent=is_concurrent))
             is_blank = is_blank_frame(reader.decode(scale))
             if is_blank:
-                prediction = predictor.create_empty_prediction(scale)
+                selection = ScaleSelection(predictor.create_empty_prediction(scale))
             elif self.scale is None:
-                prediction = predict_at_selected_scale(predictor, scale)
+                selection = predict_at_selected_scale(predictor, scale)
             else:
-                prediction = predictor.predict_image(scale)
-        return self._build_result(predictor, prediction, is_blank)
+                selection = ScaleSelection(predictor.predict_image(scale))
+        result = self._build_result(predictor, selection.prediction, is_blank)
+        if selection.unconfirmed_crowd is None:
+            return result
+        crowd = self._build_result(predictor, selection.unconfirmed_crowd, is_blank)
+        low, high = result.prediction_interval
+        return replace(
+            result,
+            prediction_interval=(low, max(high, crowd.prediction_interval[1])),
+            warnings=(*result.warnings, UNRESOLVED_CROWD_WARNING),
+        )
 
     def _build_result(self, predictor: TilePredictor, prediction: Prediction, is_blank: bool) -> CountResult:
         reader, stride, head_sizes = predictor.reader, self.card.layout.density_stride, prediction.head_sizes

@@ -15,6 +15,10 @@ BLANK_WARNING = (
 SMALL_HEADS_WARNING = (
     "Many heads are too small to count reliably, so the count may be far off. Use a closer or higher-resolution image."
 )
+UNRESOLVED_CROWD_WARNING = (
+    "Part of the image is either a crowd too fine to count or a texture. The count leaves it out, and the interval "
+    "includes it. If it is a crowd, use a higher-resolution image, or count at a scale of 3."
+)
 
 THUMBNAIL_SIZE = 16
 MAX_BLANK_PIXEL_RANGE = 96  # sensor noise stays under this

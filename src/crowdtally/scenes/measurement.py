@@ -8,7 +8,7 @@ import shapely
 
 from crowdtally.arrays import FloatArray
 from crowdtally.inference.grids import CellGrid, resample_counts
-from crowdtally.inference.interval import compute_interval
+from crowdtally.inference.interval import compute_region_interval
 from crowdtally.inference.result import CountResult
 from crowdtally.inference.warnings import SMALL_HEADS_WARNING, has_small_heads
 from crowdtally.scenes.geometry import SceneGeometry, ZoneGeometry, resolve_geometry
@@ -90,7 +90,7 @@ def remove_ignored_areas(result: CountResult, geometry: SceneGeometry, weights: 
     return replace(
         result,
         count=count,
-        prediction_interval=compute_interval(result.card.interval, count, point_scores),
+        prediction_interval=compute_region_interval(result, count, point_scores),
         points=result.points[point_indices],
         point_scores=point_scores,
         density_map=density_map,
@@ -109,7 +109,7 @@ def count_zone(result: CountResult, geometry: SceneGeometry, zone: ZoneGeometry,
     warnings += [SMALL_HEADS_WARNING] if has_small_heads(cells, weights.coverage) else []
     return ZoneResult(
         count=count,
-        prediction_interval=compute_interval(result.card.interval, count, point_scores),
+        prediction_interval=compute_region_interval(result, count, point_scores),
         area_m2=zone.area_m2,
         visible_area_m2=visible_area,
         warnings=(*zone.warnings, *warnings),
