@@ -168,3 +168,12 @@ def test_columns_option(tmp_path, run_cli):
     )
     run_cli("dataset", "convert", data_path, "--columns", "id,x,y", "--format", "csv", "--output", output_path)
     assert load_dataset(output_path).read_split("all")[0].points.tolist() == EXPECTED["a.jpg"]
+
+
+@pytest.mark.parametrize("command", ["evaluate {}", "finetune {}", "calibrate fast --data {}", "train fast --data {}"])
+def test_commands_pass_columns_to_the_reader(tmp_path, run_cli, command):
+    data_path = write_image(tmp_path / "data/a.jpg").parent
+    write_file(data_path / "a.csv", "1,30,20\n")
+    arguments = [data_path if word == "{}" else word for word in command.split()]
+    result = run_cli(*arguments, "--output", tmp_path / "result.onnx", "--columns", "x=u,y=v")
+    assert "--columns names: 'u', 'v'" in result.stderr

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, DeviceOption, JsonOption, ModelOption
+from crowdtally.cli.options import ClassesOption, ColumnsOption, DeviceOption, JsonOption, ModelOption
 from crowdtally.cli.progress import create_progress
 from crowdtally.errors import require_extra
 from crowdtally.finetuning import DEFAULT_TIME_BUDGET_SECONDS
@@ -25,6 +25,7 @@ def run_finetune(
         str | None, typer.Option(help="Plural noun of what is counted, such as `birds`. Default: the base model's.")
     ] = None,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="Time for the whole command.")
     ] = DEFAULT_TIME_BUDGET_SECONDS,
@@ -59,6 +60,7 @@ def run_finetune(
             model=model,
             subject=subject,
             classes=classes,
+            columns=columns,
             time_budget_seconds=time_budget,
             scale=scale,
             keep_worse=keep_worse,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, OverridesOption, OverwriteOption
+from crowdtally.cli.options import ClassesOption, ColumnsOption, OverridesOption, OverwriteOption
 from crowdtally.errors import require_extra
 
 
@@ -14,6 +14,7 @@ def run_train(
     output: Annotated[Path, typer.Option(help="The run's directory. A run that is already there resumes.")],
     data: Annotated[list[Path] | None, typer.Option(help="A dataset, as one domain. Repeatable.")] = None,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     overrides: OverridesOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
@@ -22,7 +23,9 @@ def run_train(
     from crowdtally.training.config_loading import load_config
     from crowdtally.training.run import train_model
 
-    result = train_model(load_config(config, overrides or (), data or (), classes), output, overwrite=overwrite)
+    result = train_model(
+        load_config(config, overrides or (), data or (), classes, columns), output, overwrite=overwrite
+    )
     if result is not None:
         for name, metrics in result.card.scores.items():
             print(f"{name}: MAE {metrics['mae']:.1f}, RMSE {metrics['rmse']:.1f}, F1 at 8 px {metrics['f1_8px']:.3f}")

@@ -51,6 +51,7 @@ def finetune_model(
     model: str | Path = "fast",
     subject: str | None = None,
     classes: Sequence[str] | None = None,
+    columns: str | None = None,
     time_budget_seconds: float = DEFAULT_TIME_BUDGET_SECONDS,
     scale: float | None = None,
     keep_worse: bool = False,
@@ -71,7 +72,7 @@ def finetune_model(
     output_path, base_path = Path(output_path), resolve_model_path(model)
     check_options(subject, time_budget_seconds, scale)
     check_output_path(output_path, base_path, overwrite)
-    dataset = load_dataset(data_path, classes=classes)
+    dataset = load_dataset(data_path, classes=classes, columns=columns)
     samples = read_training_samples(dataset)
     counter = CrowdCounter(base_path, device=device)
     network, base_card = load_network(base_path)

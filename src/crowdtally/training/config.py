@@ -50,6 +50,7 @@ class DatasetConfig(Settings):
     loss_weight: PositiveFloat = 1.0
     scale_range: ScaleRange | None = None  # default: augmentation.scale_range
     classes: list[str] | None = None
+    columns: str | None = None  # of a label table, as in --columns
     exclude: list[str] = Field(default_factory=list)  # file stems of images to leave out of training and validation
     fits_interval: bool = True  # false: its validation images are scored, but do not calibrate the interval
     name: str | None = None

@@ -65,11 +65,13 @@ def load_config(
     overrides: Sequence[str] = (),
     dataset_paths: Sequence[Path] = (),
     classes: list[str] | None = None,
+    columns: str | None = None,
 ) -> TrainingConfig:
     """Return the validated config. `dataset_paths`, if any, replace its datasets, each as one domain."""
     tables = read_config_tables(resolve_config_path(name_or_path, Path()))
     for override in overrides:
         tables = merge_tables(tables, parse_override(override))
     if dataset_paths:
-        tables |= {"data_root": ".", "datasets": [{"path": str(path), "classes": classes} for path in dataset_paths]}
+        datasets = [{"path": str(path), "classes": classes, "columns": columns} for path in dataset_paths]
+        tables |= {"data_root": ".", "datasets": datasets}
     return validate_settings(TrainingConfig, tables, f"config {name_or_path}")

@@ -30,7 +30,7 @@ def load_training_sets(config: TrainingConfig) -> list[TrainingSet]:
         raise UsageError(f"config {config.name} lists no datasets: name one with --data")
     training_sets: list[TrainingSet] = []
     for entry in config.datasets:
-        dataset = load_dataset(Path(config.data_root) / entry.path, classes=entry.classes)
+        dataset = load_dataset(Path(config.data_root) / entry.path, classes=entry.classes, columns=entry.columns)
         check_training_data(dataset, entry.exclude)
         train_samples, validation_samples = (
             [sample for sample in samples if sample.image_path.stem not in entry.exclude]
