@@ -31,10 +31,12 @@ def match_name(image_id: str, images: ImageIndex) -> Path | None:
         return is_file and not path.samefile(name) and path.read_bytes() != Path(name).read_bytes()
 
     candidates = images.find_candidates(name.stem if is_image_path(name) else name.name, name.parent.name)
-    best, *others = sorted(candidates, key=rank_candidate, reverse=True) or [None]
-    if best is None or is_other_image(best):
+    if not candidates:
         return None
-    if others and others[0] and rank_candidate(others[0]) == rank_candidate(best):
+    best, *others = sorted(candidates, key=rank_candidate, reverse=True)
+    if is_other_image(best):
+        return None
+    if others and rank_candidate(others[0]) == rank_candidate(best):
         raise DatasetError(f"{image_id!r} is ambiguous: both {best} and {others[0]} match; give each image's path")
     return best
 

@@ -109,8 +109,8 @@ def parse_count_table(lines: Sequence[str]) -> list[Prediction] | None:
     delimiter = next((delimiter for delimiter in DELIMITERS if delimiter in first_line), ",")
     rows = [row for row in split_rows(lines, delimiter) if len(row.cells) > 1 or not is_comment(row)]
     header = [normalize_header(cell) for cell in rows[0].cells] if rows else []
-    image_index, *_ = [header.index(name) for name in IMAGE_HEADERS if name in header] or [None]
-    count_index, *_ = [header.index(name) for name in COUNT_HEADERS if name in header] or [None]
+    image_index = next((header.index(name) for name in IMAGE_HEADERS if name in header), None)
+    count_index = next((header.index(name) for name in COUNT_HEADERS if name in header), None)
     if len(header) == 2 and is_number(rows[0].cells[1]):
         image_index, count_index = 0, 1
     elif image_index is None or count_index is None or COORDINATE_HEADERS.intersection(header):

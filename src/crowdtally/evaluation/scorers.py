@@ -41,7 +41,7 @@ class ModelScorer:
             self.counter, samples, name, observe_results=lambda items: self.track_progress(items, name, len(samples))
         )
 
-    def predict_images(self, image_paths: Sequence[Path]) -> Iterable[CountResult]:
+    def predict_images(self, image_paths: Sequence[Path]) -> Iterable[CountResult | Prediction]:
         return self.counter.count_images(image_paths)
 
 
@@ -67,7 +67,7 @@ class PredictionScorer:
         self.predictions = load_predictions(self.path, samples, id_rule, dataset.classes)
         return score_predictions(self.predictions, samples, name)
 
-    def predict_images(self, image_paths: Sequence[Path]) -> Iterable[Prediction]:
+    def predict_images(self, image_paths: Sequence[Path]) -> Iterable[CountResult | Prediction]:
         return [self.predictions[path] for path in image_paths]
 
 
