@@ -27,7 +27,7 @@ def trace_graph(network: CrowdNetwork) -> onnx.ModelProto:
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         output_names = list(wrapper(image))
-        # The tracing exporter takes seconds where torch.export takes minutes on HRNet and the hybrid graph.
+        # "Exporter" in docs/model-file.md says why this is the tracing exporter.
         torch.onnx.export(
             wrapper,
             (image,),
