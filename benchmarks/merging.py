@@ -25,7 +25,12 @@ from crowdtally.survey.views.merging import merge_views
 
 TOLERANCE = 0.07
 FRAME_RATE = 10
-GRID_CASES = {"3 views, 30% overlap": ((3, 1), 0.3), "3 views, 60% overlap": ((3, 1), 0.6), "3 x 2, 40%": ((3, 2), 0.4)}
+GRID_CASES = {
+    "the whole photo, saved again": ((1, 1), 0),
+    "3 views, 30% overlap": ((3, 1), 0.3),
+    "3 views, 60% overlap": ((3, 1), 0.6),
+    "3 x 2, 40%": ((3, 2), 0.4),
+}
 SWEEP = np.linspace(0, 1, 20)
 PAN_CASES = {"pan": SWEEP, "pan out and back": np.concatenate([SWEEP, SWEEP[-2::-1]])}
 

@@ -47,7 +47,7 @@ def write_frames(path: Path, frames: Iterable[np.ndarray], frame_rate: int = 10)
         stream = container.add_stream("libx264", rate=frame_rate, options={"crf": "18", "preset": "ultrafast"})
         for index, pixels in enumerate(frames):
             if index == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")))
         container.mux(stream.encode())
     return path

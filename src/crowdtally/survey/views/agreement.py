@@ -24,6 +24,7 @@ MAX_BLOCK_SHIFT = 2  # allows for parallax and lens distortion
 MIN_BLOCK_CORRELATION = 0.6
 MIN_BLOCK_ENERGY = 0.05  # of a normalised texture; a block with less is flat
 MIN_BLOCK_COUNT = 4
+MIN_PART_SHARE = 0.15
 NOISE_LEVEL = 1.5  # in grey levels
 PEAK_RADIUS, MAX_PERIOD = 4, 48
 
@@ -31,6 +32,7 @@ PEAK_RADIUS, MAX_PERIOD = 4, 48
 @dataclass(frozen=True)
 class Agreement:
     share: float = 0.0  # of the overlap's textured blocks that correlate
+    spread: float = 0.0  # the share of its 3 x 3 parts in which MIN_PART_SHARE of the blocks do
     correlation: float = 0.0  # of the whole overlap
     shifted_correlation: float = 0.0  # the highest at any other offset
 
@@ -61,13 +63,17 @@ def average_blocks(values: FloatImage) -> FloatImage:
     return cv2.resize(values, None, fx=1 / BLOCK_SIZE, fy=1 / BLOCK_SIZE, interpolation=cv2.INTER_AREA)
 
 
-def compute_agreeing_share(first: FloatImage, second: FloatImage, mask: FloatImage) -> float:
+def compare_blocks(first: FloatImage, second: FloatImage, mask: FloatImage) -> tuple[float, float]:
+    """Return an Agreement's share and spread."""
     first_energy, second_energy, coverage = map(average_blocks, (first * first, second * second, mask))
     is_textured = (np.maximum(first_energy, second_energy) > MIN_BLOCK_ENERGY) & (coverage > 0.6)
     shifts = product(range(-MAX_BLOCK_SHIFT, MAX_BLOCK_SHIFT + 1), repeat=2)
     covariance = np.max([average_blocks(first * np.roll(second, shift, (0, 1))) for shift in shifts], axis=0)
     is_agreeing = covariance > MIN_BLOCK_CORRELATION * np.sqrt(first_energy * second_energy) + 1e-3
-    return float((is_agreeing & is_textured).sum() / max(is_textured.sum(), MIN_BLOCK_COUNT))
+    is_agreeing &= is_textured
+    part_shares = cv2.resize(is_agreeing.astype(np.float32), (3, 3), interpolation=cv2.INTER_AREA)
+    share = is_agreeing.sum() / max(is_textured.sum(), MIN_BLOCK_COUNT)
+    return float(share), float(np.mean(part_shares >= MIN_PART_SHARE))
 
 
 def correlate_offsets(first: FloatImage, second: FloatImage) -> FloatImage:
@@ -100,4 +106,4 @@ def measure_agreement(source: GrayImage, target: GrayImage, homography: Homograp
     peak = slice(MAX_PERIOD - PEAK_RADIUS, MAX_PERIOD + PEAK_RADIUS + 1)
     correlation = float(correlations[peak, peak].max())
     correlations[peak, peak] = 0
-    return Agreement(compute_agreeing_share(first, second, mask), correlation, float(correlations.max()))
+    return Agreement(*compare_blocks(first, second, mask), correlation, float(correlations.max()))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -19,6 +20,9 @@ DETECTION_PIXELS = 500_000
 KEYPOINT_COUNT = 2500
 THUMBNAIL_PIXELS = 150_000
 SHARPNESS_FACTOR = 4
+SHARP_COARSE_RATIO = 0.7
+SHARPNESS_EXPONENT = 1.6  # enlarging a photo by 2 then halves its quality, so it gains nothing
+MIN_DETAIL = 20.0  # a dim or faded image has less, and counts as less sharp
 CLIPPED_LEVELS = (5, 250)
 
 
@@ -29,7 +33,7 @@ class ViewFeatures:
     descriptors: NDArray[np.uint8]  # (N, 128): SIFT
     pixel_size: float  # of the image in which `points` were detected, in the frame's pixels
     thumbnail: GrayImage
-    quality: float  # detail per pixel: lower if blurred, enlarged or clipped
+    quality: float  # detail per pixel: lower if blurred, enlarged, dim or clipped
 
 
 def get_size(gray: GrayImage) -> Size:
@@ -45,16 +49,22 @@ def convert_to_gray(image: Image.Image) -> GrayImage:
     return shrink_image(np.asarray(image.convert("L")), MAX_ANALYSIS_PIXELS)
 
 
+def measure_detail(gray: GrayImage) -> list[float]:
+    """Return the mean absolute second derivative along each axis."""
+    return [cv2.norm(cv2.Sobel(gray, cv2.CV_16S, *orders), cv2.NORM_L1) / gray.size for orders in ((2, 0), (0, 2))]
+
+
 def measure_sharpness(gray: GrayImage) -> float:
-    """Compare fine with coarse detail along the more blurred axis. Enlarging by 2 about halves the value."""
-    coarse = shrink_image(gray, gray.size / SHARPNESS_FACTOR**2)
-    ratios = []
-    for orders in ((2, 0), (0, 2)):
-        fine_level, coarse_level = (
-            cv2.norm(cv2.Sobel(image, cv2.CV_16S, *orders), cv2.NORM_L1) / image.size for image in (gray, coarse)
-        )
-        ratios.append(fine_level / max(coarse_level, 1.0))
-    return math.sqrt(min(ratios))
+    """Compare the more blurred axis's fine detail with the coarse detail. A sharp photo gives 0.5 to 1.
+
+    Noise passes for fine detail in a heavily blurred image, so a lack of detail at the next scale lowers the value.
+    """
+    medium = shrink_image(gray, gray.size / SHARPNESS_FACTOR**2)
+    levels = [
+        measure_detail(image) for image in (gray, medium, shrink_image(medium, medium.size / SHARPNESS_FACTOR**2))
+    ]
+    fine_ratio, coarse_ratio = (math.sqrt(min(fine) / max(*coarse, MIN_DETAIL)) for fine, coarse in pairwise(levels))
+    return fine_ratio * min(coarse_ratio / SHARP_COARSE_RATIO, 1.0)
 
 
 def extract_features(gray: GrayImage, size: Size, detail: int = 1) -> ViewFeatures:
@@ -73,7 +83,7 @@ def extract_features(gray: GrayImage, size: Size, detail: int = 1) -> ViewFeatur
         descriptors=np.asarray(descriptors[order] if keypoints else np.empty((0, 128)), np.uint8),
         pixel_size=float(pixel_sizes.max()),
         thumbnail=thumbnail,
-        quality=max(measure_sharpness(gray) * float(1 - clipped_share / 2), 1e-3),
+        quality=max(measure_sharpness(gray) ** SHARPNESS_EXPONENT * float(1 - clipped_share / 2), 1e-3),
     )
 
 

@@ -24,6 +24,7 @@ MIN_AGREEMENT, CERTAIN_AGREEMENT = 0.2, 0.65
 OVERLAY_MARGIN = 0.15  # captions, clocks and logos lie within this share of a side
 MAX_OVERLAY_DEGREES = 0.5
 MIN_SPREAD = 0.4  # the share of the overlap that inliers span if they are not on an overlay
+MIN_AGREEMENT_SPREAD = 0.75
 REPEAT_SIZE = (128, 128)
 MIN_REPEAT_CORRELATION = 0.97
 
@@ -107,10 +108,8 @@ def is_confirmed(source: ViewFeatures, target: ViewFeatures, homography: Homogra
         geometry.invert_homography(homography), target.size, source.size, OVERLAY_MARGIN
     )
     spanned_area = geometry.compute_hull_area(inliers[shapely.contains_xy(interior, inliers)])
-    return (
-        spanned_area >= MIN_SPREAD * interior.area
-        and compare_views(source, target, homography, OVERLAY_MARGIN).share >= MIN_AGREEMENT
-    )
+    is_spread = spanned_area >= MIN_SPREAD * interior.area or agreement.spread >= MIN_AGREEMENT_SPREAD
+    return is_spread and compare_views(source, target, homography, OVERLAY_MARGIN).share >= MIN_AGREEMENT
 
 
 def match_views(source: ViewFeatures, target: ViewFeatures) -> PairMatch:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from crowdtally.survey.views.result import MergedView, MergedViews
     from crowdtally.survey.views.sources import InputFile, InputView, ProgressTracker
 
+MAX_READER_COUNT = 4  # each needs about 150 MB to detect keypoints
 MAX_NAMED_COUNT = 3  # views or pairs in one warning
 
 
@@ -106,12 +107,13 @@ def merge_views(
     from crowdtally.survey.views.mosaic import arrange_panels
     from crowdtally.survey.views.ownership import assign_regions
     from crowdtally.survey.views.result import MergedView, MergedViews
+    from crowdtally.survey.views.scales import unify_scales
 
     counter = counter or CrowdCounter()
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     inputs: list[InputView] = []
     failures, warnings = [], []
-    for file in read_input_files(paths, counter.runtime.worker_count, track_progress):
+    for file in read_input_files(paths, min(counter.runtime.worker_count, MAX_READER_COUNT), track_progress):
         if file.error and not return_errors:
             raise file.error
         if file.error:
@@ -131,5 +133,9 @@ def merge_views(
         views.append(
             MergedView(source, replace(result, image_path=str(source.path)), regions[index], labels[index] + 1)
         )
+    panels = arrange_panels(graph, indices)
+    for panel in panels:
+        for index, view in unify_scales(views, panel, counter).items():
+            views[index] = view
     warnings += list_warnings(graph, inputs, views)
-    return MergedViews(tuple(views), tuple(warnings), tuple(failures), arrange_panels(graph, indices))
+    return MergedViews(tuple(views), tuple(warnings), tuple(failures), panels)

@@ -52,8 +52,11 @@ def arrange_panels(graph: ViewGraph, view_indices: Sequence[int]) -> tuple[Panel
     panels = []
     while positions:
         panel = flatten_views(next(iter(positions)))
-        # The walk is breadth first, so its middle view is a more central plane.
-        panel = max(flatten_views(list(panel)[len(panel) // 2]), panel, key=len)
+        centers = np.concatenate(
+            [geometry.transform_points(panel[view], np.divide([graph.views[view].size], 2)) for view in panel]
+        )
+        central_view = list(panel)[np.hypot(*(centers - centers.mean(axis=0)).T).argmin()]
+        panel = max(flatten_views(central_view), panel, key=len)
         panels.append({positions.pop(view): homography for view, homography in panel.items()})
     return tuple(panels)
 

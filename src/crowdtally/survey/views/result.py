@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import shapely
 from PIL import Image
 
+from crowdtally.arrays import Float32Array
 from crowdtally.images.decoding import load_image
 from crowdtally.inference.counter import CountFailure
 from crowdtally.inference.grids import CellGrid
@@ -42,9 +44,12 @@ class MergedView:
     @cached_property
     def count(self) -> float:
         """The density map summed over `region`."""
+        return float(self.compute_region_density().sum(dtype=np.float64))
+
+    def compute_region_density(self) -> Float32Array:
         result = self.result
         grid = CellGrid((result.width, result.height), result.density_map.shape, result.cell_size)
-        return float((result.density_map * compute_coverage(self.region, *grid.compute_edges())).sum())
+        return result.density_map * compute_coverage(self.region, *grid.compute_edges()).astype(np.float32)
 
     def load_image(self, max_side: int | None = None) -> Image.Image:
         """Return the upright RGB pixels that were counted, shrunk to a longer side of `max_side`."""

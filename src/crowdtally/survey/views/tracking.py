@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from crowdtally.survey.views import geometry
+from crowdtally.survey.views.agreement import extract_texture
 from crowdtally.survey.views.features import GrayImage, get_size
 from crowdtally.survey.views.geometry import Homography, Points
 from crowdtally.survey.views.matching import MIN_INLIER_COUNT, OVERLAY_MARGIN, compute_residuals, fit_homography
@@ -16,7 +17,7 @@ CORNER_COUNT = 150
 INLIER_DISTANCE = 1.0
 MIN_INLIER_SHARE = 0.3
 MIN_SPREAD = 0.3  # the share of the corners' hull that the inliers span
-MIN_ANCHOR_INLIER_SHARE = 0.7
+MIN_ANCHOR_INLIER_SHARE = 0.5
 MAX_ANCHOR_SHIFT = 0.08  # of the longer side
 
 
@@ -26,11 +27,16 @@ class Motion:
     inlier_share: float
 
 
+def normalize_contrast(gray: GrayImage) -> GrayImage:
+    """Give faint ground as much weight as the people who walk on it, and remove changes of exposure."""
+    return cv2.convertScaleAbs(np.clip(extract_texture(gray) * 50 + 128, 0, 255))
+
+
 def detect_corners(gray: GrayImage) -> Points:
     """Return corners that are spread over the frame, except along its top and bottom, where captions stand still."""
     mask, margin = np.zeros_like(gray), int(OVERLAY_MARGIN * len(gray))
     mask[margin : len(gray) - margin] = 1
-    spacing = math.sqrt(gray.size / CORNER_COUNT) / 2
+    spacing = math.sqrt(gray.size / CORNER_COUNT) * 0.6
     corners = cv2.goodFeaturesToTrack(gray, CORNER_COUNT, 0.005, spacing, mask=mask)
     return np.empty((0, 2)) if corners is None else corners.reshape(-1, 2).astype(np.float64)
 
@@ -40,7 +46,7 @@ class CameraTracker:
 
     def __init__(self, gray: GrayImage) -> None:
         self.pose: Homography = np.eye(3)  # from the last tracked frame to the reference frame
-        self.set_anchor(gray)
+        self.set_anchor(normalize_contrast(gray))
 
     def set_anchor(self, gray: GrayImage) -> None:
         self.anchor, self.anchor_pose, self.corners = gray, self.pose, detect_corners(gray)
@@ -77,6 +83,7 @@ class CameraTracker:
         """Update `pose`, and return whether `gray` could be tracked."""
         if gray.shape != self.anchor.shape or len(self.corners) < MIN_INLIER_COUNT:
             return False
+        gray = normalize_contrast(gray)
         to_previous = geometry.invert_homography(self.pose) @ self.anchor_pose
         motion = self.estimate_motion(gray, geometry.transform_points(to_previous, self.corners))
         if motion is None or motion.inlier_share < MIN_ANCHOR_INLIER_SHARE:  # perhaps beyond optical flow's range
