@@ -27,8 +27,8 @@ from crowdtally.inference.counter import count_image as count_image
 from crowdtally.inference.interval import fit_interval as fit_interval
 from crowdtally.inference.result import CountResult as CountResult
 from crowdtally.models.card import ModelCard as ModelCard
+from crowdtally.networks.loading import load_network as load_network
 from crowdtally.networks.network import CrowdNetwork as CrowdNetwork
-from crowdtally.networks.pretrained import load_network as load_network
 from crowdtally.scenes.alerts import Event as Event
 from crowdtally.scenes.measurement import SceneResult as SceneResult
 from crowdtally.scenes.measurement import ZoneResult as ZoneResult

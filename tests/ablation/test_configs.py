@@ -9,7 +9,7 @@ from crowdtally.ablation.planning import load_row_config
 from crowdtally.ablation.preset import PRESET_DIRECTORY, list_preset_names, load_preset, resolve_preset_path
 from crowdtally.export.onnx_file import export_model
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.networks.network import InferenceNetwork
 from crowdtally.runtimes.protocol import pad_tile
 from crowdtally.training.config_loading import list_config_names, load_config
@@ -39,7 +39,7 @@ def collect_distinct_rows():
 def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_name, overrides, dataset_paths, tmp_path):
     overrides = [*TINY_OVERRIDES, "network.vit=none", *overrides]
     model_path = train_model(load_config(config_name, overrides, dataset_paths), tmp_path).model_path
-    network, card = load_network(model_path)
+    network, card = load_network_and_card(model_path)
     export_model(network, card, tmp_path / "again.onnx")
     counter, reexported = CrowdCounter(model_path), CrowdCounter(tmp_path / "again.onnx")
     for height, width in [(7, 9), (33, 201), (150, 72)]:

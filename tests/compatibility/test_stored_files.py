@@ -15,7 +15,7 @@ from crowdtally.datasets.loading import load_dataset
 from crowdtally.export.onnx_file import export_model, replace_card
 from crowdtally.models.card import FORMAT_VERSION
 from crowdtally.models.model_file import read_card
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.scenes.scene import load_scene
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config_loading import load_config
@@ -27,7 +27,7 @@ EXPECTED_COUNT, EXPECTED_INTERVAL = 9.0115, (5.9394, 13.5730)  # of discs/3.png,
 
 
 def test_model_counts_as_it_did_and_its_weights_load(tmp_path):
-    export_model(*load_network(V1 / "model.onnx"), tmp_path / "exported.onnx")
+    export_model(*load_network_and_card(V1 / "model.onnx"), tmp_path / "exported.onnx")
     for path in (V1 / "model.onnx", tmp_path / "exported.onnx"):
         result = CrowdCounter(path).count_image(V1 / "discs/3.png")
         assert (result.count, *result.prediction_interval) == pytest.approx((EXPECTED_COUNT, *EXPECTED_INTERVAL), 1e-3)
@@ -38,7 +38,7 @@ def test_model_with_every_input_key_counts_as_it_did(directory, version):
     result = CrowdCounter(directory / "model.onnx").count_image(V1 / "discs/3.png")
     assert (result.count, *result.prediction_interval) == pytest.approx((5.6991, 3.2403, 9.9259), 1e-3)
     assert result.card.format_version == version
-    assert load_network(directory / "model.onnx")[0].config.head_size
+    assert load_network_and_card(directory / "model.onnx")[0].config.head_size
 
 
 def test_rewritten_model_gets_the_current_version(tmp_path):
@@ -51,7 +51,7 @@ def test_unknown_network_key_asks_for_an_upgrade(tmp_path):
     path, card = shutil.copyfile(V2 / "model.onnx", tmp_path / "model.onnx"), read_card(V2 / "model.onnx")
     replace_card(path, card.model_copy(update={"network": card.network | {"depth": 3}}))
     with pytest.raises(ModelError, match=r"\('depth'\): upgrade crowdtally"):
-        load_network(path)
+        load_network_and_card(path)
 
 
 def test_format_2_checkpoint_resumes_to_the_weights_that_its_release_reached(tmp_path):

@@ -10,7 +10,7 @@ from crowdtally.export.quantization import quantizer as quantization
 from crowdtally.export.quantization.graph_builder import read_initializers
 from crowdtally.export.quantization.weight_rounding import MAX_WEIGHT, compute_hessian, round_weights
 from crowdtally.models.model_file import read_card
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from tests.models.helpers import export_random_model
 
 
@@ -49,7 +49,7 @@ def test_only_the_readouts_stay_in_float_and_weights_cannot_saturate(model_paths
 
 
 def test_card_and_torch_weights_survive(model_paths):
-    (expected, expected_card), (network, card) = map(load_network, model_paths)
+    (expected, expected_card), (network, card) = map(load_network_and_card, model_paths)
     assert card == expected_card.model_copy(update={"quantized": True})
     stored = read_initializers(onnx.load(model_paths[1]))
     for name, tensor in expected.state_dict().items():

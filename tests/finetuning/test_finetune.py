@@ -24,7 +24,7 @@ from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import InputPolicy
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.training.data.batches import BatchSource
 from tests.models.helpers import export_random_model
 
@@ -187,7 +187,7 @@ def test_a_dataset_of_test_images_alone_is_refused(pellets, tmp_path, run_cli):
 
 
 def test_fixed_modulation_is_that_of_the_camera_for_any_input(pellets, base_path):
-    network = load_network(base_path)[0].requires_grad_(False)
+    network = load_network_and_card(base_path)[0].requires_grad_(False)
     torch.nn.init.normal_(network.isbn.psi.weight)
     sample = load_dataset(pellets).read_split("train")[0]
     pixels = torch.tensor(np.array(load_image(sample.image_path))).permute(2, 0, 1)[None].float()

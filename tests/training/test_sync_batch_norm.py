@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.training import loop, step
 from crowdtally.training.config_loading import load_config
 from crowdtally.training.data.batches import BatchSource
@@ -18,7 +18,7 @@ from tests.ablation.helpers import TINY_OVERRIDES, write_dataset
 
 @pytest.mark.parametrize("freeze_after", ["0", "none"])
 def test_the_converted_shipped_network_counts_and_trains_as_the_original(tmp_path, monkeypatch, freeze_after):
-    shipped = load_network(resolve_model_path("fast"))[0]
+    shipped = load_network_and_card(resolve_model_path("fast"))[0]
     overrides = [*TINY_OVERRIDES, "train.optimizer=adamw", f"train.freeze_batch_norm_after={freeze_after}"]
     overrides += ["domains.classes=random", "domains.class_count=4"]  # the shipped classifier's 10 logits
     config = load_config("fast", overrides, [write_dataset(tmp_path / "data", {"": 3})])

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from crowdtally import CrowdCounter
 from crowdtally.errors import CrowdtallyError, DatasetError, UsageError
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config_loading import load_config
 from crowdtally.training.run import train_model
@@ -128,7 +128,7 @@ def test_run_starts_from_a_model_file_with_a_teacher_and_inherits_their_terms(da
     overrides = ["train.steps=1", "train.batch_size=2", "train.crop_size=64", "runtime.validation_count=0"]
     overrides += ["train.initial_model=fast", "train.teacher=fast", 'train.frozen_modules=["backbone"]']
     result = train_model(load_config("fast", overrides, datasets), tmp_path)
-    base, trained = (load_network(path)[0] for path in (CrowdCounter().model_path, result.model_path))
+    base, trained = (load_network_and_card(path)[0] for path in (CrowdCounter().model_path, result.model_path))
     assert torch.equal(base.backbone.model.conv_stem.weight, trained.backbone.model.conv_stem.weight)
     assert "non-commercial" in result.card.terms.lower()
     assert "train/features" in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]

@@ -107,12 +107,13 @@ def write_domain_report(
     output_directory: Path,
     device: str = "cpu",
     *,
+    columns: str | None = None,
     overwrite: bool = False,
 ) -> str:
     """Write report.md and its figures for the datasets' evaluation splits, and return the report's text."""
     counters = [CrowdCounter(path, device=device) for path in model_paths]
     models = dict(zip(make_unique([counter.card.name for counter in counters]), counters, strict=True))
-    datasets = [load_dataset(path) for path in dataset_paths]
+    datasets = [load_dataset(path, columns=columns) for path in dataset_paths]
     input_paths = [*model_paths, *(path for dataset in datasets for path in dataset.input_paths)]
     guard = OutputGuard(input_paths, overwrite=overwrite)
     for name in (MAPS_NAME, EMBEDDING_NAME, REPORT_NAME):

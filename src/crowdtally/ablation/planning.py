@@ -31,6 +31,7 @@ class AblationRequest:
     row_names: Sequence[str] = ()
     seed_count: int = 1
     job_count: int = 1
+    columns: str | None = None
 
 
 class DatasetEntry(NamedTuple):
@@ -46,7 +47,7 @@ def list_datasets(request: AblationRequest) -> list[DatasetEntry]:
     for path in request.dataset_paths:
         if any(entry.path == path.resolve() for entry in entries):
             raise UsageError(f"--data {path} is given twice")
-        dataset = load_dataset(path, classes=request.classes)
+        dataset = load_dataset(path, classes=request.classes, columns=request.columns)
         check_training_data(dataset)
         is_duplicate = any(entry.name == dataset.name for entry in entries)
         name = f"{dataset.name} ({len(entries) + 1})" if is_duplicate else dataset.name
@@ -79,7 +80,10 @@ def plan_row(
             tables: dict[str, Any] = {
                 "name": row.name,
                 "data_root": ".",
-                "datasets": [{"path": str(path), "name": name, "classes": request.classes} for name, path, _ in subset],
+                "datasets": [
+                    {"path": str(path), "name": name, "classes": request.classes, "columns": request.columns}
+                    for name, path, _ in subset
+                ],
                 "train": {"seed": seed},
                 "runtime": {"image_cache_share": config.runtime.image_cache_share / request.job_count},
             }

@@ -53,7 +53,9 @@ def run_task(run_directory: Path) -> None:
     task = read_record(Task, run_directory / TASK_NAME)
     config = validate_settings(TrainingConfig, task.config, str(run_directory / TASK_NAME))
     splits = [
-        split_dataset(load_dataset(Path(entry.path), classes=entry.classes), entry, task.fold_index)
+        split_dataset(
+            load_dataset(Path(entry.path), classes=entry.classes, columns=entry.columns), entry, task.fold_index
+        )
         for entry in config.datasets
     ]
     trained = train_model(config, run_directory, [training_set for training_set, _ in splits])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from crowdtally.cli.options import ClassesOption, OverridesOption, OverwriteOption
+from crowdtally.cli.options import ClassesOption, ColumnsOption, OverridesOption, OverwriteOption
 from crowdtally.errors import CrowdtallyError, UsageError, require_extra
 from crowdtally.files import OutputGuard
 
@@ -21,6 +21,7 @@ def run_ablate(
     output: Annotated[Path, typer.Option(help="The directory of the runs and tables. Unfinished runs resume.")],
     data: Annotated[list[Path] | None, typer.Option(help="A dataset, as one domain. Repeatable.")] = None,
     classes: ClassesOption = None,
+    columns: ColumnsOption = None,
     overrides: OverridesOption = None,
     rows: Annotated[list[str] | None, typer.Option("--row", help="Run only this row. Repeatable.")] = None,
     seed_count: Annotated[int, typer.Option("--seeds", min=1, max=100, help="The number of seeds per row.")] = 1,
@@ -47,7 +48,7 @@ def run_ablate(
         from crowdtally.ablation.runner import run_tasks
 
         overrides = [*(overrides or ()), *([f"runtime.device={device}"] if device else ())]
-        request = AblationRequest(output, data or (), classes, overrides, rows or (), seed_count, job_count)
+        request = AblationRequest(output, data or (), classes, overrides, rows or (), seed_count, job_count, columns)
         tasks = plan_tasks(settings, preset_path.parent, request)
         failures = run_tasks(tasks, job_count, lambda: write_tables(settings, output))
     print(write_tables(settings, output), end="")

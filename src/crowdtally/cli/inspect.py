@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from crowdtally.cli.count import escape_text, print_message
-from crowdtally.cli.options import DeviceOption, JsonOption, OverwriteOption
+from crowdtally.cli.options import ColumnsOption, DeviceOption, JsonOption, OverwriteOption
 from crowdtally.errors import ModelError, UsageError, require_extra
 
 LEADING_KEYS = ("name", "path", "hash", "size_bytes", "subject", "terms", "scores")
@@ -62,6 +62,7 @@ def run_inspect(
     output: Annotated[
         Path | None, typer.Option(help="The directory of that report.", show_default="domain-report")
     ] = None,
+    columns: ColumnsOption = None,
     overwrite: OverwriteOption = False,
     device: DeviceOption = "cpu",
 ) -> None:
@@ -90,5 +91,7 @@ def run_inspect(
     if data:
         from crowdtally.ablation.domain_report import write_domain_report
 
-        report = write_domain_report(paths, data, output or Path("domain-report"), device, overwrite=overwrite)
+        report = write_domain_report(
+            paths, data, output or Path("domain-report"), device, columns=columns, overwrite=overwrite
+        )
         print(json.dumps({"domain_report": report}) if as_json else f"\n{report}")

@@ -35,7 +35,7 @@ from crowdtally.inference.counter import CrowdCounter
 from crowdtally.models.card import TrainingDataset
 from crowdtally.models.model_file import read_card
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.runtimes.torch_runtime import select_device
 
 FINISHING_SECONDS = 3.0  # for the export, the interval's fit and the interpreter's exit
@@ -75,7 +75,7 @@ def finetune_model(
     dataset = load_dataset(data_path, classes=classes, columns=columns)
     samples = read_training_samples(dataset)
     counter = CrowdCounter(base_path, device=device)
-    network, base_card = load_network(base_path)
+    network, base_card = load_network_and_card(base_path)
     if network.config.head == "multi_branch":
         raise UsageError(f"{base_path}: a network with head = 'multi_branch' cannot be fine-tuned")
     subject = (subject or base_card.subject).strip()

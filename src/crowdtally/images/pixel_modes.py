@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from crowdtally.images.bit_depth import STRIP_PIXELS, reduce_bit_depth
-from crowdtally.runtimes.protocol import PADDING_COLOR
+
+PADDING_COLOR = (124, 116, 104)  # zero after a network's normalisation
 
 MIN_VISIBLE_ALPHA = 16  # lossy encoders leave a few levels of noise in transparent regions
 

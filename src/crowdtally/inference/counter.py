@@ -12,6 +12,7 @@ import numpy as np
 from crowdtally.concurrency import get_core_count, map_concurrently
 from crowdtally.errors import CrowdtallyError, ImageTooLargeError, UsageError
 from crowdtally.images.decoding import MAX_PIXELS, ImageReader, ImageSource, get_image_path, scale_size
+from crowdtally.inference.counted_images import COUNTED_IMAGES, read_file_version
 from crowdtally.inference.interval import compute_interval
 from crowdtally.inference.peaks import select_points
 from crowdtally.inference.result import CountResult
@@ -104,20 +105,24 @@ class CrowdCounter:
 
         `is_concurrent` keeps to one core, for a caller whose other threads use the rest.
         """
+        file_version = read_file_version(image)
         with ImageReader(image) as reader:
-            scale = self.scale or select_initial_scale(reader.size, self.card.input)
-            if math.prod(scale_size(reader.size, scale)) > MAX_SCALED_PIXELS:
-                raise ImageTooLargeError(
-                    f"{reader.name}: at scale {scale:g}, the image exceeds the limit of {MAX_SCALED_PIXELS:,} pixels"
-                )
-            predictor = TilePredictor(reader, self.card, partial(self.runtime.run_network, is_concurrent=is_concurrent))
-            is_blank = is_blank_frame(reader.decode(scale))
-            if is_blank:
-                selection = ScaleSelection(predictor.create_empty_prediction(scale))
-            elif self.scale is None:
-                selection = predict_at_selected_scale(predictor, scale)
-            else:
-                selection = ScaleSelection(predictor.predict_image(scale))
+            return COUNTED_IMAGES.register_result(self._count_pixels(reader, is_concurrent), reader, file_version)
+
+    def _count_pixels(self, reader: ImageReader, is_concurrent: bool) -> CountResult:
+        scale = self.scale or select_initial_scale(reader.size, self.card.input)
+        if math.prod(scale_size(reader.size, scale)) > MAX_SCALED_PIXELS:
+            raise ImageTooLargeError(
+                f"{reader.name}: at scale {scale:g}, the image exceeds the limit of {MAX_SCALED_PIXELS:,} pixels"
+            )
+        predictor = TilePredictor(reader, self.card, partial(self.runtime.run_network, is_concurrent=is_concurrent))
+        is_blank = is_blank_frame(reader.decode(scale))
+        if is_blank:
+            selection = ScaleSelection(predictor.create_empty_prediction(scale))
+        elif self.scale is None:
+            selection = predict_at_selected_scale(predictor, scale)
+        else:
+            selection = ScaleSelection(predictor.predict_image(scale))
         result = self._build_result(predictor, selection.prediction, is_blank)
         if selection.unconfirmed_crowd is None:
             return result

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageStat
 
 from crowdtally.images.decoding import ImageReader, Size, scale_size
+from crowdtally.images.pixel_modes import PADDING_COLOR
 from crowdtally.inference.counter import CrowdCounter
 from crowdtally.inference.peaks import get_cell_indices
 from crowdtally.inference.tiling import TilePredictor
-from crowdtally.runtimes.protocol import PADDING_COLOR
 
 type Heads = NDArray[np.floating]  # (N, 4): x, y, size, score
 

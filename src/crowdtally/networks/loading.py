@@ -9,6 +9,7 @@ from torch import Tensor
 from crowdtally.errors import ModelError
 from crowdtally.models.card import ModelCard
 from crowdtally.models.model_file import read_card, validate_card_table
+from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.config import NetworkConfig
 from crowdtally.networks.network import CrowdNetwork
 
@@ -18,7 +19,7 @@ def get_stored_state(network: CrowdNetwork) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in network.state_dict().items() if tensor.is_floating_point()}
 
 
-def load_network(path: Path) -> tuple[CrowdNetwork, ModelCard]:
+def load_network_and_card(path: Path) -> tuple[CrowdNetwork, ModelCard]:
     """Return the network of a model file, in float32 and evaluation mode, and its card."""
     card = read_card(path)
     network = CrowdNetwork(validate_card_table(NetworkConfig, card.network, path))
@@ -39,3 +40,8 @@ def load_network(path: Path) -> tuple[CrowdNetwork, ModelCard]:
             raise ModelError(f"{path}: the tensor {name} holds NaN or infinity")
         parameter.copy_(tensor)
     return network.eval(), card
+
+
+def load_network(model: str | Path = "fast") -> CrowdNetwork:
+    """Return the network of a shipped model's name or a model file: on the CPU, in float32 and evaluation mode."""
+    return load_network_and_card(resolve_model_path(model))[0]

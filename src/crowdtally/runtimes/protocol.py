@@ -6,9 +6,8 @@ from typing import Protocol
 from PIL import Image
 
 from crowdtally.arrays import Float32Array
+from crowdtally.images.pixel_modes import PADDING_COLOR
 from crowdtally.models.card import OutputLayout
-
-PADDING_COLOR = (124, 116, 104)  # zero after the graph's normalisation
 
 type NetworkMaps = dict[str, Float32Array]  # (rows, columns) by output name
 

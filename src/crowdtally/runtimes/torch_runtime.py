@@ -15,8 +15,9 @@ from PIL import Image
 from torch import Tensor
 
 from crowdtally.errors import CrowdtallyError, UsageError
+from crowdtally.images.pixel_modes import PADDING_COLOR
 from crowdtally.models.model_file import ModelFile
-from crowdtally.runtimes.protocol import PADDING_COLOR, NetworkMaps, round_up
+from crowdtally.runtimes.protocol import NetworkMaps, round_up
 
 MAX_BATCH_SIZE = 8
 MAX_BATCH_PIXELS = 2**23
@@ -57,13 +58,13 @@ class TorchRuntime:
 
     def __init__(self, model_file: ModelFile, device_name: str, thread_count: int) -> None:
         self.device = select_device(device_name)
-        from crowdtally.networks.loading import load_network  # imports timm, which takes seconds
+        from crowdtally.networks.loading import load_network_and_card  # imports timm, which takes seconds
         from crowdtally.networks.network import InferenceNetwork
 
         self.is_cuda = self.device.type == "cuda"
         self.worker_count = WORKERS_PER_CORE * thread_count
         self.size_multiple = model_file.card.layout.size_multiple
-        self.network = InferenceNetwork(load_network(model_file.path)[0]).eval().requires_grad_(False)
+        self.network = InferenceNetwork(load_network_and_card(model_file.path)[0]).eval().requires_grad_(False)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.lock = threading.Lock()
         self.requests: list[Request] = []

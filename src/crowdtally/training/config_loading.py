@@ -63,7 +63,7 @@ def parse_override(override: str) -> dict[str, Any]:
 def load_config(
     name_or_path: str | Path,
     overrides: Sequence[str] = (),
-    dataset_paths: Sequence[Path] = (),
+    dataset_paths: Sequence[str | Path] = (),
     classes: list[str] | None = None,
     columns: str | None = None,
 ) -> TrainingConfig:

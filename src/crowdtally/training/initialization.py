@@ -7,7 +7,7 @@ import torch
 from crowdtally.errors import UsageError
 from crowdtally.models.registry import resolve_model_path
 from crowdtally.networks.config import NetworkConfig
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.settings import validate_settings
 from crowdtally.training.config import TrainingConfig
@@ -43,7 +43,7 @@ def initialize_network(
 ) -> CrowdNetwork:
     """With an initial model, its network settings are the defaults of the config's [network] table."""
     train = config.train
-    source = load_network(resolve_model_path(train.initial_model))[0] if train.initial_model else None
+    source = load_network_and_card(resolve_model_path(train.initial_model))[0] if train.initial_model else None
     settings = merge_tables(source.config.model_dump() if source else {}, config.network.model_dump(exclude_unset=True))
     class_count = config.domains.get_logit_count(len(list_domain_names(training_sets)))
     settings |= {"class_count": class_count, "reslt": config.domains.reslt}

@@ -19,7 +19,7 @@ from crowdtally.export.onnx_file import export_model
 from crowdtally.files import OutputGuard, write_atomically
 from crowdtally.models.card import ModelCard
 from crowdtally.models.registry import check_model_output, resolve_model_path
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.networks.network import CrowdNetwork
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config import TrainingConfig
@@ -91,7 +91,7 @@ def summarize_timings(timings: dict[str, list[float]]) -> dict[str, float]:
 
 def train_model(
     config: TrainingConfig,
-    output_directory: Path,
+    output_directory: str | Path,
     training_sets: list[TrainingSet] | None = None,
     *,
     overwrite: bool = False,
@@ -101,7 +101,7 @@ def train_model(
     `training_sets` replaces the config's datasets, as for a cross-validation fold. `overwrite` allows a new run to
     replace a model or a summary that has no checkpoint beside it.
     """
-    start_time = time.monotonic()
+    start_time, output_directory = time.monotonic(), Path(output_directory)
     import_custom_loss(config.loss.density)  # an invalid import path fails before the data is read
     training_sets = training_sets or load_training_sets(config)
     model_path, checkpoint_path = output_directory / MODEL_NAME, output_directory / CHECKPOINT_NAME
@@ -117,7 +117,7 @@ def train_model(
         check_model_output(model_path, guard)
         guard.check_path(output_directory / SUMMARY_NAME)
 
-    teacher = load_network(resolve_model_path(config.train.teacher))[0] if config.train.teacher else None
+    teacher = load_network_and_card(resolve_model_path(config.train.teacher))[0] if config.train.teacher else None
     network = initialize_network(config, training_sets, teacher, is_resumed=schedule.step > 0)
     supervisor = build_supervisor(config, training_sets, schedule)
     fabric = launch_fabric(config)

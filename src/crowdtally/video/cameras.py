@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
@@ -13,6 +13,7 @@ from crowdtally.scenes.schema import Name, Scene, reject_duplicate_names
 from crowdtally.settings import Settings, read_toml, validate_settings
 from crowdtally.streams.sources import STREAM_SCHEMES, get_scheme, is_file, redact_source
 
+CAMERA_FILE_VERSION = 1
 MAX_CAMERA_COUNT = GEOMETRY_CACHE_SIZE
 STARTUP_TIMEOUT_SECONDS = 10.0  # for a source on the command line, where a URL that never connects is likely mistyped
 
@@ -62,7 +63,7 @@ class Camera(Settings):
 class CameraFile(Settings):
     model_config = Camera.model_config
 
-    version: Literal[1] = 1
+    version: int = Field(default=CAMERA_FILE_VERSION, ge=1)
     cameras: list[Camera] = Field(min_length=1, max_length=MAX_CAMERA_COUNT)
 
     @model_validator(mode="after")
@@ -90,6 +91,8 @@ def load_cameras(path: str | Path, defaults: dict[str, Any] | None = None) -> li
     """Read a camera file. `defaults` gives the keys that a camera's table omits. Raises a UsageError."""
     path = Path(path)
     values = read_toml(path)
+    if isinstance(version := values.get("version"), int) and version > CAMERA_FILE_VERSION:
+        raise UsageError(f"{path}: version {version} needs a newer crowdtally; this one reads {CAMERA_FILE_VERSION}")
     tables = values.get("cameras")
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{path}: expected [[cameras]] tables, each with a name and a source")

@@ -10,18 +10,25 @@ from crowdtally.evaluation.evaluate import Evaluation
 from crowdtally.visualization.figures import save_figure
 
 LOG_SCALE_RATIO = 8  # of the largest count to the median
+SERIES = (  # ImageScore.is_covered, colour, label
+    (True, "#0072b2", "truth inside the 90% interval"),
+    (False, "#d55e00", "truth outside the 90% interval"),
+    (None, "#0072b2", "no interval"),
+)
 
 
 def plot_counts(evaluation: Evaluation, title: str, path: Path, tag: str) -> None:
     """Plot each image's count and its prediction interval against its true count."""
     figure = Figure(figsize=(6.4, 6.6), layout="constrained")
     axes = figure.subplots()
-    for is_covered, color, label in ((True, "#0072b2", "truth inside"), (False, "#d55e00", "truth outside")):
+    for is_covered, color, label in SERIES:
         rows = [row for row in evaluation.rows if row.is_covered == is_covered]
+        if not rows:
+            continue
         true_counts = [row.true_count for row in rows]
-        lows, highs = np.reshape([row.prediction_interval for row in rows], (-1, 2)).T
+        lows, highs = np.transpose([row.prediction_interval or (row.count, row.count) for row in rows])
         axes.vlines(true_counts, lows, highs, color=color, alpha=0.25, linewidth=1)
-        label = f"{label} the 90% interval ({len(rows):,})"
+        label = f"{label} ({len(rows):,})"
         axes.scatter(true_counts, [row.count for row in rows], s=14, color=color, label=label, clip_on=False)
     counts = [max(row.true_count, row.count, 1) for row in evaluation.rows]
     upper_bound = 1.1 * max(counts)

@@ -10,8 +10,8 @@ from crowdtally.arrays import Float32Array
 from crowdtally.export.quantization.activation_ranges import Quantization
 from crowdtally.export.quantization.graph_builder import Array, GraphBuilder
 from crowdtally.export.quantization.weight_rounding import compute_hessian, fit_integer_layer, round_weights
+from crowdtally.images.pixel_modes import PADDING_COLOR
 from crowdtally.networks.network import PIXEL_STD
-from crowdtally.runtimes.protocol import PADDING_COLOR
 
 TOKEN_SAMPLE_COUNT = 8000
 STEM_PIXEL_COUNT = 4

@@ -13,7 +13,7 @@ from crowdtally.images.decoding import ImageReader, resize_region, scale_size
 from crowdtally.inference.scale import select_initial_scale
 from crowdtally.models.card import ModelCard
 from crowdtally.models.registry import resolve_model_path
-from crowdtally.networks.loading import load_network
+from crowdtally.networks.loading import load_network_and_card
 from crowdtally.runtimes.protocol import pad_tile
 
 
@@ -33,7 +33,7 @@ def list_class_names(card: ModelCard) -> list[str]:
 
 class DomainFeatureExtractor:
     def __init__(self, model: str | Path, device: str) -> None:
-        network, self.card = load_network(resolve_model_path(model))
+        network, self.card = load_network_and_card(resolve_model_path(model))
         if network.isbn is None or network.domain_encoder is None:
             raise UsageError(f'{model}: the network has no domain parameters, because its modulator is not "isbn"')
         self.network, self.device = network.to(device), device
