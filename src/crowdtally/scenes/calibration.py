@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from crowdtally.arrays import FloatArray
 from crowdtally.scenes.camera_pose import POINT_ERROR, PoseFit, PoseSolver, select_best_fit, select_camera_pose
 from crowdtally.scenes.ground import (
     GEOMETRY_CACHE_SIZE,
@@ -15,7 +16,6 @@ from crowdtally.scenes.ground import (
 )
 from crowdtally.scenes.outliers import Hypothesis, OutlierSearch, describe_outlier
 from crowdtally.scenes.projection import (
-    FloatArray,
     LensDistortion,
     PlaneProjection,
     SceneError,

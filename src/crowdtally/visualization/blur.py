@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from crowdtally.arrays import FloatArray
@@ -19,7 +20,7 @@ SAMPLES_PER_HEAD = 2  # at most this many independent colour samples remain acro
 MASK_PIXELS_PER_SAMPLE = 16
 
 
-def estimate_head_sizes(result: CountResult, points: FloatArray) -> FloatArray:
+def estimate_head_sizes(result: CountResult, points: NDArray[np.floating]) -> FloatArray:
     """Return the head size at each of `points` in original pixels: the model's, or one from neighbour distances."""
     if result.head_size_map is not None:
         sizes = result.head_size_map[result.locate_cells(points)].astype(np.float64)
