@@ -17,6 +17,7 @@ from crowdtally.models.card import FORMAT_VERSION
 from crowdtally.models.model_file import read_card
 from crowdtally.networks.loading import load_network_and_card
 from crowdtally.scenes.scene import load_scene
+from crowdtally.survey.verification.directory import add_patches, estimate_count
 from crowdtally.training.checkpoints import CHECKPOINT_NAME, read_checkpoint_metadata
 from crowdtally.training.config_loading import load_config
 from crowdtally.training.loop import Trainer
@@ -101,3 +102,13 @@ def test_label_checksums_still_tell_corrected_images_from_model_labelled_ones(tm
     assert [len(sample.points) for sample in load_dataset(labels_path).read_split("all")] == [2, 4, 6, 9]
     labels_path.write_text(labels_path.read_text().replace("0.png,33.0", "0.png,35.0"))
     assert [sample.image_path.name for sample in load_dataset(labels_path).read_split("all")] == ["0.png"]
+
+
+def test_check_keeps_its_estimate_and_takes_more_patches(tmp_path):
+    for name in ("check", "discs"):
+        shutil.copytree(V1 / name, tmp_path / name)
+    assert add_patches(tmp_path / "check", 6).patch_count == 6
+    assert (tmp_path / "check/patches.csv").read_text().endswith("6,discs/3.png,73,0,96,35,\n")
+    estimate = estimate_count(tmp_path / "check", report_path=tmp_path / "statement.html")
+    assert estimate.count == pytest.approx(3 * 17.9886 / (2.1367 + 2.1429 + 2.0912 + 1.8187), 1e-4)
+    assert (estimate.patch_count, estimate.uncountable_patches) == (4, (3,))

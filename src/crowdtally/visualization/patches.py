@@ -1,5 +1,6 @@
 """Pictures of a check: one enlarged patch with its surroundings, and a photo with its patches."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,16 +14,15 @@ from crowdtally.visualization.overlay import DETECTED_COLOR, draw_marker
 
 type Marks = Sequence[tuple[float, float]]  # a reviewer's clicks, in image pixels
 
-MARGIN_SHARE = 0.3  # of a patch's longer side
+MARGIN_SHARE = 0.35  # of the square root of a patch's area
 MIN_MARGIN = 16
 SHADE_OPACITY = 115
-OUTLINE_WIDTH = 2
 
 
 def expand_box(box: Box, size: Size) -> Box:
     """Return `box` with the surroundings that a reviewer needs to judge the heads on its outline."""
     left, top, right, bottom = box
-    margin = max(MIN_MARGIN, round(MARGIN_SHARE * max(right - left, bottom - top)))
+    margin = max(MIN_MARGIN, round(MARGIN_SHARE * math.sqrt((right - left) * (bottom - top))))
     return max(left - margin, 0), max(top - margin, 0), min(right + margin, size[0]), min(bottom + margin, size[1])
 
 
@@ -30,9 +30,9 @@ def list_rings(shape: shapely.Geometry) -> list[list[list[float]]]:
     return [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(shapely.get_parts(shape))]
 
 
-def draw_outline(image: Image.Image, shape: shapely.Geometry) -> None:
+def draw_outline(image: Image.Image, shape: shapely.Geometry, line_width: int) -> None:
     draw = ImageDraw.Draw(image)
-    for color, width in (("black", 2 * OUTLINE_WIDTH), (DETECTED_COLOR, OUTLINE_WIDTH)):
+    for color, width in (("black", 2 * line_width), (DETECTED_COLOR, line_width)):
         for ring in list_rings(shape):
             draw.line(np.ravel(ring).tolist(), color, width, joint="curve")
 
@@ -60,8 +60,8 @@ def draw_patch(image: Image.Image, box: Box, shape: shapely.Geometry, side: int,
     picture, scale = resize_box(image, view_box, side)
     shape = shapely.transform(shape, lambda points: (points - view_box[:2]) * scale)
     shade_outside(picture, shape)
-    draw_outline(picture, shape)
-    marker = draw_marker(side / 90, True)
+    draw_outline(picture, shape, 2)
+    marker = draw_marker(side / 70, True)
     for x, y in ((np.reshape(marks, (-1, 2)) - view_box[:2]) * scale - marker.width / 2).round().astype(int).tolist():
         picture.paste(marker, (x, y), marker)
     return picture
@@ -86,7 +86,7 @@ def draw_overview(
         number: shapely.transform(shape, lambda points: points * scale) for number, shape in shapes.items()
     }
     for shape in scaled_shapes.values():
-        draw_outline(picture, shape)
+        draw_outline(picture, shape, 4)
     draw, font = ImageDraw.Draw(picture), load_font(side // 64, is_bold=True)
     for number, shape in scaled_shapes.items():
         for point in shapely.get_coordinates(shape.point_on_surface()).tolist():

@@ -8,7 +8,7 @@ from fastapi.staticfiles import StaticFiles
 
 from crowdtally import __version__
 from crowdtally.inference.counter import CrowdCounter
-from crowdtally.web import api_routes, camera_routes, page_routes
+from crowdtally.web import api_routes, camera_routes, page_routes, review_routes
 from crowdtally.web.access import STATIC_PATH_PREFIX, AccessMiddleware, AccessPolicy
 from crowdtally.web.admission import AdmissionMiddleware
 from crowdtally.web.context import ServerContext
@@ -39,6 +39,7 @@ def build_app(counter: CrowdCounter, policy: AccessPolicy, limits: Limits, live_
         security = [Depends(HTTPBearer(auto_error=False))] if policy.token else []
         app.include_router(router, dependencies=security, responses=describe_errors(401) if policy.token else None)
     app.include_router(page_routes.router)
+    app.include_router(review_routes.router)
     app.mount(STATIC_PATH_PREFIX, StaticFiles(directory=page_routes.STATIC_DIRECTORY))
     app.add_middleware(AdmissionMiddleware, queue=context.queue)
     app.add_middleware(AccessMiddleware, policy=policy)  # the last one added runs first

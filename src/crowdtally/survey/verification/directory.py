@@ -55,6 +55,7 @@ def get_picture_path(directory: Path, number: int) -> Path:
 
 def write_pictures(directory: Path, check: Check, track_progress: ProgressTracker) -> None:
     """Write the pictures that are not there yet. An existing one is kept, since a reviewer may have drawn on it."""
+    objects = "heads" if check.subject == "people" else check.subject
     listed_numbers = range(1, check.listed_patch_count + 1)
     groups = check.group_patches(n for n in listed_numbers if not get_picture_path(directory, n).exists())
     for image_index, numbers in track_progress(groups.items(), "Drawing patches", len(groups)):
@@ -64,7 +65,7 @@ def write_pictures(directory: Path, check: Check, track_progress: ProgressTracke
             left, top, right, bottom = expand_box(box, pixels.size)
             side = min(max(right - left, bottom - top, PICTURE_SIDE_RANGE[0]), PICTURE_SIDE_RANGE[1])
             picture = draw_patch(pixels, box, check.get_patch_shape(number), side)
-            caption = f"Patch {number}: count the {check.subject} inside the yellow outline"
+            caption = f"Patch {number}: count the {objects} whose centre is inside the outline"
             save_picture(add_caption(picture, caption), get_picture_path(directory, number))
 
 

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 import shapely
 
-from crowdtally.arrays import FloatArray
+from crowdtally.arrays import Float32Array, FloatArray
 from crowdtally.images.decoding import Box
 from crowdtally.inference.grids import CellGrid
-from crowdtally.inference.result import CountResult
 from crowdtally.scenes.coverage import compute_coverage
 
 DEFAULT_HEADS_PER_PATCH = 12.0
@@ -21,6 +20,7 @@ AREA_SHARE = 0.15  # of the mass
 MIN_AREA_MASS = 60.0  # in heads: a model that finds almost nothing is no guide to where the heads are
 EMPTY_IMAGE_HEAD_COUNT = 768.0  # the number of patches is chosen as if an image without detections had this many
 EMPTY_IMAGE_DECAY = 1.2  # that assumed count falls by this much per predicted head
+MIN_MEAN_SHARE = 0.5  # of a collection's mean count, assumed for each image: the model may fail on a few of them
 AREA_WEIGHT = 0.15  # of the uniform mass in a patch's auxiliary value, which is thereby never zero
 
 
@@ -73,21 +73,27 @@ def split_box(box: Box, region: shapely.Geometry, mass: SummedAreaTable, patch_c
 
 
 def partition_region(
-    result: CountResult, region: shapely.Geometry, heads_per_patch: float, image_count: int = 1
+    density_map: Float32Array,
+    grid: CellGrid,
+    region: shapely.Geometry,
+    heads_per_patch: float,
+    image_count: int = 1,
+    mean_count: float = 0.0,
 ) -> FloatArray:
     """Return a row per patch, from top to bottom: left, top, right, bottom, model count and auxiliary value.
 
-    The allowances for a failed model shrink with `image_count`, since most images of a large collection may be empty.
+    The image is one of `image_count`, in which the model finds `mean_count` on average. The fixed allowances for a
+    failed model shrink with `image_count`, since most images of a large collection may be empty.
     """
-    grid = CellGrid((result.width, result.height), result.density_map.shape, result.cell_size)
     x_edges, y_edges = grid.compute_edges()
     coverage = compute_coverage(region, x_edges, y_edges)
-    density, areas = result.density_map * coverage, np.outer(np.diff(y_edges), np.diff(x_edges)) * coverage
+    density, areas = density_map * coverage, np.outer(np.diff(y_edges), np.diff(x_edges)) * coverage
     if not areas.any():
         return np.empty((0, 6))
     count = float(density.sum())
-    area_mass = max(count * AREA_SHARE / (1 - AREA_SHARE), MIN_AREA_MASS / image_count)
-    assumed_count = max(count, EMPTY_IMAGE_HEAD_COUNT / math.sqrt(image_count) - EMPTY_IMAGE_DECAY * count)
+    min_count = MIN_MEAN_SHARE * mean_count * areas.sum() / math.prod(grid.frame_size)
+    area_mass = max(count * AREA_SHARE / (1 - AREA_SHARE), MIN_AREA_MASS / image_count, min_count - count)
+    assumed_count = max(count, min_count, EMPTY_IMAGE_HEAD_COUNT / math.sqrt(image_count) - EMPTY_IMAGE_DECAY * count)
     mass = SummedAreaTable(density + areas * (area_mass / areas.sum()), grid)
     boxes = list(split_box((0, 0, *grid.frame_size), region, mass, max(1, round(assumed_count / heads_per_patch))))
     boxes.sort(key=lambda box: box[1] + box[3])  # a model's error varies with perspective, and so with the row

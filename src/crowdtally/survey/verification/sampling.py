@@ -1,6 +1,7 @@
 """Draw the patches of a check, in an order of which every prefix is an equal-probability sample."""
 
 import math
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from crowdtally.errors import UsageError
+from crowdtally.inference.grids import CellGrid
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.geometry import resolve_geometry
 from crowdtally.scenes.schema import Scene
@@ -69,33 +71,42 @@ def describe_image(name: str, sha256: str, result: CountResult, region: shapely.
     return CheckImage(name=name, sha256=sha256, size=size, region_wkt=region_wkt)
 
 
-def draw_ranks(total_patch_count: int, seed: int) -> NDArray[np.intp]:
-    """Return a permutation of the ranks.
+def draw_ranks(total_patch_count: int, seed: int, draw_count: int = MAX_PATCH_COUNT) -> NDArray[np.intp]:
+    """Return the first `draw_count` of a permutation of the ranks.
 
     Each prefix of the golden-ratio sequence is spread evenly, like a stratified sample. The random rotation makes
     every draw uniform, so each patch is in the first n with probability n / total_patch_count.
     """
-    ranks = (np.arange(total_patch_count) * GOLDEN_RATIO % 1).argsort().argsort()
+    positions = np.arange(total_patch_count) * GOLDEN_RATIO % 1
+    ranks = np.searchsorted(np.sort(positions), positions[:draw_count])
     offset = int(np.random.default_rng([seed, total_patch_count]).integers(total_patch_count))
     return (ranks + offset) % total_patch_count
 
 
 def draw_check(
-    counted_images: Iterable[tuple[CheckImage, CountResult]],
-    image_count: int,
-    settings: SampleSettings,
-    request_digest: str = "",
+    counted_images: Iterable[tuple[CheckImage, CountResult]], settings: SampleSettings, request_digest: str = ""
 ) -> Check:
-    """Draw from all of `counted_images`, of which there are about `image_count`. Only one result is held at a time."""
-    images, tables = [], []
-    for image, result in counted_images:
-        images.append(image)
-        tables.append(partition_region(result, image.region, settings.heads_per_patch, image_count))
+    """Draw from all of `counted_images`. Their mean count is needed first, so the density maps wait in a spool."""
+    images, grids, count_sum = [], [], 0.0
+    with tempfile.SpooledTemporaryFile() as spool:
+        for image, result in counted_images:
+            if images:
+                spool.rollover()  # a collection's maps go to disk, so that memory stays constant
+            images.append(image)
+            grids.append(CellGrid(image.size, result.density_map.shape, result.cell_size))
+            count_sum += result.count
+            np.save(spool, result.density_map)
+        spool.seek(0)
+        options = (settings.heads_per_patch, len(images), count_sum / len(images))
+        tables = [
+            partition_region(np.load(spool), grid, image.region, *options)
+            for image, grid in zip(images, grids, strict=True)
+        ]
     image_indices = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     if not len(image_indices):
         raise UsageError("there is nothing to sample: the scene's zones and ignored areas leave no pixel")
     table = np.concatenate(tables)
-    ranks = draw_ranks(len(table), settings.seed)[:MAX_PATCH_COUNT]
+    ranks = draw_ranks(len(table), settings.seed)
     rows = zip(
         image_indices[ranks].tolist(),
         table[ranks, :4].astype(int).tolist(),

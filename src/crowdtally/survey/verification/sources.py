@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +54,9 @@ class CheckSource:
 
     def compute_digest(self) -> str:
         """Return a hash of everything that determines the draws."""
-        scene_json = self.settings.scene and self.settings.scene.model_dump_json(exclude_defaults=True)
-        options = replace(self.settings, scene=None, heads_per_patch=float(self.settings.heads_per_patch))
+        settings = self.settings
+        scene_json = settings.scene and settings.scene.model_dump_json(exclude_defaults=True)
+        options = (settings.seed, float(settings.heads_per_patch), settings.zone_name, settings.merge)
         values = (*self.hashes.values(), self.counter.model_hash, self.counter.scale, scene_json, options)
         return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
@@ -111,12 +111,10 @@ class CheckSource:
 
     def draw_check(self, track_progress: ProgressTracker) -> Check:
         """Count the inputs and draw the patches. A file that fails is left out, and named in the check's warnings."""
-        if self.settings.merge:
-            views, warnings = self.count_views(track_progress)
-            check = draw_check(views, len(views), self.settings, self.compute_digest())
-        else:
-            photos, warnings = self.count_photos(track_progress), []
-            check = draw_check(photos, len(self.paths), self.settings, self.compute_digest())
+        counted_images, warnings = (
+            self.count_views(track_progress) if self.settings.merge else (self.count_photos(track_progress), [])
+        )
+        check = draw_check(counted_images, self.settings, self.compute_digest())
         if self.errors:
             causes = "; ".join(self.errors[:MAX_LISTED_FAILURES])
             warnings.append(f"the total leaves out {len(self.errors):,} file(s) that failed: {causes}")

@@ -54,17 +54,17 @@ export function showError(message) {
   setText(getElement("toast-text"), message);
 }
 
-/** Run the async `action` on click, one at a time, and show its error. */
-export function bindAction(id, action) {
+/** Run the async `action` on click, one at a time, and pass its error to `reportError`. */
+export function bindAction(id, action, reportError = showError) {
   const button = getElement(id);
   button.addEventListener("click", async () => {
     if (button.ariaBusy === "true") return;
     button.ariaBusy = "true";
-    showError("");
+    reportError("");
     try {
       await action();
     } catch (error) {
-      showError(error.message);
+      reportError(error.message);
     } finally {
       button.ariaBusy = "false";
     }

@@ -6,6 +6,7 @@ import { formatQuantity } from "./format.js";
 import { getMeasurement, getResult, retryMeasurements } from "./measurements.js";
 import { hasRefusedText } from "./number-fields.js";
 import { hasUnsavedLabels, isPending } from "./photos.js";
+import { hasAnswers, serializeReview } from "./review.js";
 import { formatScene, isGroundComplete, isSceneEmpty } from "./scene.js";
 import { state, subscribe } from "./store.js";
 
@@ -19,15 +20,29 @@ function saveBlob(blob, fileName) {
   setTimeout(() => URL.revokeObjectURL(link.href), OBJECT_URL_LIFETIME_MS);
 }
 
+/** Post the photo with `fields`, and save the answer under the photo's name with `suffix`. */
+async function downloadRendering(path, { file }, fields, suffix) {
+  const response = await postForm(path, { image: file, blur_heads: getElement("blur-heads").checked, ...fields });
+  saveBlob(await response.blob(), `${file.name.replace(/\.[^.]*$/, "")}-${suffix}`);
+}
+
+const buildOverlayFields = async () => ({
+  style: state.layer === "heatmap" ? "heatmap" : "points",
+  scene: await formatScene(state.scene),
+});
+
 async function downloadOverlay() {
-  const { file } = state.selectedPhoto;
-  const response = await postForm("overlay", {
-    image: file,
-    style: state.layer === "heatmap" ? "heatmap" : "points",
-    blur_heads: getElement("blur-heads").checked,
-    scene: await formatScene(state.scene),
-  });
-  saveBlob(await response.blob(), `${file.name.replace(/\.[^.]*$/, "")}-overlay.jpg`);
+  await downloadRendering("overlay", state.selectedPhoto, await buildOverlayFields(), "overlay.jpg");
+}
+
+/** The statement is of the verified count if the photo has one, and otherwise of the model's. */
+export async function downloadStatement(photo) {
+  if (photo.review?.estimate?.figure) {
+    const review = new Blob([JSON.stringify(serializeReview(photo.review))]);
+    await downloadRendering("page/verified-statement", photo, { review }, "verified-statement.html");
+  } else {
+    await downloadRendering("page/statement", photo, await buildOverlayFields(), "statement.html");
+  }
 }
 
 function buildRecord(photo) {
@@ -66,7 +81,7 @@ async function downloadScene() {
 
 function renderDownloads() {
   const labelledCount = listLabelledPhotos().length;
-  getElement("download-overlay").disabled = !state.selectedPhoto?.result;
+  getElement("download-overlay").disabled = getElement("download-statement").disabled = !state.selectedPhoto?.result;
   getElement("download-counts").disabled = state.photos.some(isPending);
   getElement("download-labels").disabled = labelledCount === 0;
   const summary =
@@ -79,12 +94,14 @@ function renderDownloads() {
 
 export function initializeDownloads() {
   bindAction("download-overlay", downloadOverlay);
+  bindAction("download-statement", () => downloadStatement(state.selectedPhoto));
   bindAction("download-counts", downloadCounts);
   bindAction("download-labels", downloadLabels);
   bindAction("save-scene", downloadScene);
   addEventListener("beforeunload", (event) => {
     const hasUnsavedScene = !isSceneEmpty(state.scene) && state.scene !== state.savedScene;
-    if (hasUnsavedScene || state.photos.some(hasUnsavedLabels)) event.preventDefault();
+    const hasUnsavedReview = state.photos.some(({ review }) => review && !review.isSaved && hasAnswers(review));
+    if (hasUnsavedScene || hasUnsavedReview || state.photos.some(hasUnsavedLabels)) event.preventDefault();
   });
   subscribe(renderDownloads);
 }

@@ -10,6 +10,7 @@ import { initializeLiveView } from "./live-view.js";
 import { refreshMeasurements } from "./measurements.js";
 import { initializePhotoList } from "./photo-list.js";
 import { initializeResultPanel } from "./result-panel.js";
+import { initializeReview } from "./review-dialog.js";
 import { initializeStage } from "./stage.js";
 import { state, subscribe, updateState } from "./store.js";
 import { readTokenFromUrl } from "./token.js";
@@ -44,6 +45,7 @@ async function initializePage() {
   initializePhotoList();
   initializeZonePanel();
   initializeGroundPanel();
+  initializeReview();
   initializeDownloads();
   if (settings.has_cameras) initializeLiveView();
 }

@@ -21,6 +21,7 @@ export function addPhotos(entries) {
     measurement: null, // { scene, result } or { scene, error }
     labels: null, // { points, isIncluded, modelResult }
     savedLabels: null,
+    review: null, // the verified count: see review.js
   }));
   updateState({ photos: [...state.photos, ...photos], selectedPhoto: photos[0], view: "photos" });
   startCounts();
