@@ -6,12 +6,13 @@ is positive. This holds for any product of homographies, including one that turn
 
 import numpy as np
 import shapely
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from crowdtally.arrays import FloatArray
 from crowdtally.images.decoding import Size
 
-type Homography = NDArray[np.float64]  # (3, 3)
-type Points = NDArray[np.float64]  # (N, 2)
+type Homography = FloatArray  # (3, 3)
+type Points = FloatArray  # (N, 2)
 
 MAX_ANISOTROPY = 3.0  # the ratio of a homography's largest local scale to its smallest
 MAX_SCALE_CHANGE = 64.0
@@ -37,7 +38,8 @@ def create_translation(x: float, y: float) -> Homography:
 
 def convert_to_pixel_indices(homography: Homography) -> Homography:
     """Return `homography` for OpenCV's warps, whose origin is the centre of the first pixel."""
-    return create_translation(-0.5, -0.5) @ homography @ create_translation(0.5, 0.5)
+    converted: Homography = create_translation(-0.5, -0.5) @ homography @ create_translation(0.5, 0.5)
+    return converted
 
 
 def get_corners(size: Size, margin: float = 0.0) -> Points:
@@ -46,9 +48,10 @@ def get_corners(size: Size, margin: float = 0.0) -> Points:
     return np.array([[low, low], [high, low], [high, high], [low, high]], np.float64) * size
 
 
-def lift_points(homography: Homography, points: Points) -> NDArray[np.float64]:
+def lift_points(homography: Homography, points: Points) -> FloatArray:
     """Return the transformed `points` in homogeneous coordinates, (N, 3)."""
-    return points @ homography[:, :2].T + homography[:, 2]
+    lifted: FloatArray = points @ homography[:, :2].T + homography[:, 2]
+    return lifted
 
 
 def transform_points(homography: Homography, points: Points) -> Points:
@@ -83,7 +86,7 @@ def project_frame(homography: Homography, source_size: Size, target_size: Size, 
     return project_polygon(homography, get_corners(source_size, margin), (0, 0, *target_size))
 
 
-def compute_local_scales(homography: Homography, point: ArrayLike) -> NDArray[np.float64]:
+def compute_local_scales(homography: Homography, point: ArrayLike) -> FloatArray:
     """Return the largest and the smallest magnification at the source `point`."""
     lifted = homography @ np.append(point, 1)
     jacobian = (homography[:2, :2] - np.outer(lifted[:2] / lifted[2], homography[2, :2])) / lifted[2]

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import shapely
 
+from crowdtally.arrays import FloatArray
 from crowdtally.survey.views import geometry
 from crowdtally.survey.views.agreement import Agreement, extract_texture, measure_agreement
 from crowdtally.survey.views.features import ViewFeatures, get_size, normalize_descriptors
@@ -69,8 +70,9 @@ def fit_homography(source_points: Points, target_points: Points, max_distance: f
     return geometry.normalize_homography(matrix)
 
 
-def compute_residuals(homography: Homography, source_points: Points, target_points: Points) -> np.ndarray:
-    return np.hypot(*(geometry.transform_points(homography, source_points) - target_points).T)
+def compute_residuals(homography: Homography, source_points: Points, target_points: Points) -> FloatArray:
+    residuals: FloatArray = np.hypot(*(geometry.transform_points(homography, source_points) - target_points).T)
+    return residuals
 
 
 def compare_views(source: ViewFeatures, target: ViewFeatures, homography: Homography, margin: float = 0.0) -> Agreement:

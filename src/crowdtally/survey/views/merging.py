@@ -16,8 +16,9 @@ from crowdtally.survey.views.outputs import find_input_paths
 
 if TYPE_CHECKING:
     from crowdtally.survey.views.graph import Pair, ViewGraph
-    from crowdtally.survey.views.result import MergedView, MergedViews
+    from crowdtally.survey.views.result import MergedViews
     from crowdtally.survey.views.sources import InputFile, InputView, ProgressTracker
+    from crowdtally.survey.views.view import MergedView
 
 MAX_READER_COUNT = 4  # each needs about 150 MB to detect keypoints
 MAX_NAMED_COUNT = 3  # views or pairs in one warning
@@ -106,8 +107,9 @@ def merge_views(
     require_extra("merge", "merging views")
     from crowdtally.survey.views.mosaic import arrange_panels
     from crowdtally.survey.views.ownership import assign_regions
-    from crowdtally.survey.views.result import MergedView, MergedViews
+    from crowdtally.survey.views.result import MergedViews
     from crowdtally.survey.views.scales import unify_scales
+    from crowdtally.survey.views.view import MergedView
 
     counter = counter or CrowdCounter()
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)

@@ -19,7 +19,7 @@ from crowdtally.visualization.formatting import format_count
 
 if TYPE_CHECKING:
     from crowdtally.survey.views.graph import ViewGraph
-    from crowdtally.survey.views.result import MergedView
+    from crowdtally.survey.views.view import MergedView
 
 type Panel = dict[int, Homography]  # by view index: from its pixels to one plane
 

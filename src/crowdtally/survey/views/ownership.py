@@ -9,6 +9,7 @@ import math
 
 import shapely
 
+from crowdtally.images.decoding import Size
 from crowdtally.survey.views import geometry
 from crowdtally.survey.views.geometry import Homography
 from crowdtally.survey.views.graph import ViewGraph
@@ -61,10 +62,16 @@ class RegionAssigner:
                 self.claim_region(view, margin)
 
 
+def close_gaps(region: shapely.Geometry, size: Size) -> shapely.Geometry:
+    """Fill the gaps under a pixel wide that registration errors leave between a view's claims."""
+    closed = region.buffer(0.5, join_style="mitre").buffer(-0.5, join_style="mitre")
+    return (closed & shapely.box(0, 0, *size)).buffer(0).simplify(1e-6)
+
+
 def assign_regions(graph: ViewGraph) -> list[shapely.Geometry]:
     """Return the region in which each view alone counts, in its own pixels. A redundant view's is empty."""
     assigner, views = RegionAssigner(graph), list(range(len(graph.views)))
     assigner.run_round(views, BORDER_MARGIN, MIN_INTERIOR_SHARE)
     assigner.run_round(sorted(assigner.overlaps), 0.0, 0.0)
     assigner.run_round(views, 0.0, MIN_REMAINDER_SHARE)
-    return [region.buffer(0).simplify(1e-6) for region in assigner.regions]
+    return [close_gaps(region, size) for region, size in zip(assigner.regions, assigner.sizes, strict=True)]

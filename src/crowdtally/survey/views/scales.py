@@ -19,7 +19,7 @@ from crowdtally.inference.tiling import Prediction
 from crowdtally.models.card import AutoScale
 from crowdtally.survey.views import geometry
 from crowdtally.survey.views.mosaic import Panel, project_region
-from crowdtally.survey.views.result import MergedView
+from crowdtally.survey.views.view import MergedView
 
 SCALE_TOLERANCE = 0.03
 MAX_COUNT_RATIO = 1.3  # a view keeps its own scale if that finds this many times as many heads

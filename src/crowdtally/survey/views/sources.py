@@ -40,7 +40,7 @@ class KeyframeStore:
     def store_image(self, image: Image.Image) -> Callable[[], bytes]:
         """Return a function that reads the encoded image."""
         buffer = io.BytesIO()
-        image.save(buffer, "JPEG", quality=98, subsampling="4:4:4")
+        image.save(buffer, "PNG", compress_level=1)  # even the best JPEG moves a count of tiny heads by some percent
         offset = self.stream.seek(0, io.SEEK_END)
         return partial(self.read_bytes, offset, self.stream.write(buffer.getvalue()))
 

@@ -29,7 +29,8 @@ class Motion:
 
 def normalize_contrast(gray: GrayImage) -> GrayImage:
     """Give faint ground as much weight as the people who walk on it, and remove changes of exposure."""
-    return cv2.convertScaleAbs(np.clip(extract_texture(gray) * 50 + 128, 0, 255))
+    normalized: GrayImage = np.clip(extract_texture(gray) * 50 + 128, 0, 255).astype(np.uint8)
+    return normalized
 
 
 def detect_corners(gray: GrayImage) -> Points:
@@ -59,7 +60,7 @@ class CameraTracker:
         corners = self.corners[is_visible]
         if len(corners) < MIN_INLIER_COUNT:
             return None
-        tracked, is_found, _ = cv2.calcOpticalFlowPyrLK(
+        tracked, statuses, _ = cv2.calcOpticalFlowPyrLK(
             self.anchor,
             gray,
             corners.astype(np.float32),
@@ -67,7 +68,7 @@ class CameraTracker:
             winSize=(15, 15),
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         )
-        is_found = is_found.ravel() > 0
+        is_found = statuses.ravel().astype(np.bool_)
         sources, targets = corners[is_found] + 0.5, tracked[is_found].astype(np.float64) + 0.5
         if (homography := fit_homography(sources, targets, INLIER_DISTANCE)) is None:
             return None
