@@ -126,3 +126,9 @@ def test_missed_photo_of_a_collection_is_divided_like_the_others():
     check = draw_check([(describe_image("a.jpg", "0", result, None), result) for result in results], SampleSettings())
     patch_counts = np.bincount([patch.image_index for patch in check.patches])
     assert patch_counts[0] >= 0.45 * patch_counts[1] and check.model_count == pytest.approx(19 * len(HEADS))
+
+
+def test_slivers_of_merged_views_get_few_patches():
+    regions = [None] + [shapely.box(0, 470, 200, 480)] * 4
+    check = draw_check([(describe_image("a.jpg", "0", RESULT, region), RESULT) for region in regions], SampleSettings())
+    assert np.bincount([patch.image_index for patch in check.patches]).tolist() == [75, 1, 1, 1, 1]

@@ -37,7 +37,8 @@ class SummedAreaTable:
         positions = np.interp(box[1 - axis :: 2], edges, np.arange(len(edges)))
         indices = np.minimum(positions.astype(int), len(edges) - 2)
         start, end = sums[indices] + (positions - indices)[:, None] * (sums[indices + 1] - sums[indices])
-        return np.maximum.accumulate(end - start)  # rounding errors must not make it decrease
+        profile: FloatArray = np.maximum.accumulate(end - start)  # rounding errors must not make it decrease
+        return profile
 
     def integrate_box(self, box: Box) -> float:
         start, end = np.interp(box[::2], self.edges[0], self.compute_profile(box, 0))
@@ -77,13 +78,14 @@ def partition_region(
     grid: CellGrid,
     region: shapely.Geometry,
     heads_per_patch: float,
-    image_count: int = 1,
+    frame_count: float = 1.0,
     mean_count: float = 0.0,
 ) -> FloatArray:
     """Return a row per patch, from top to bottom: left, top, right, bottom, model count and auxiliary value.
 
-    The image is one of `image_count`, in which the model finds `mean_count` on average. The fixed allowances for a
-    failed model shrink with `image_count`, since most images of a large collection may be empty.
+    All regions of the check add up to `frame_count` whole frames, in each of which the model finds `mean_count` on
+    average. They share the allowances for a failed model by area. Those grow slowly with `frame_count`, since most
+    images of a large collection may be empty.
     """
     x_edges, y_edges = grid.compute_edges()
     coverage = compute_coverage(region, x_edges, y_edges)
@@ -91,9 +93,11 @@ def partition_region(
     if not areas.any():
         return np.empty((0, 6))
     count = float(density.sum())
-    min_count = MIN_MEAN_SHARE * mean_count * areas.sum() / math.prod(grid.frame_size)
-    area_mass = max(count * AREA_SHARE / (1 - AREA_SHARE), MIN_AREA_MASS / image_count, min_count - count)
-    assumed_count = max(count, min_count, EMPTY_IMAGE_HEAD_COUNT / math.sqrt(image_count) - EMPTY_IMAGE_DECAY * count)
+    frame_share = areas.sum() / math.prod(grid.frame_size)
+    min_count, allowance_share = MIN_MEAN_SHARE * mean_count * frame_share, frame_share / frame_count
+    area_mass = max(count * AREA_SHARE / (1 - AREA_SHARE), MIN_AREA_MASS * allowance_share, min_count - count)
+    empty_count = EMPTY_IMAGE_HEAD_COUNT * allowance_share * math.sqrt(max(frame_count, 1))
+    assumed_count = max(count, min_count, empty_count - EMPTY_IMAGE_DECAY * count)
     mass = SummedAreaTable(density + areas * (area_mass / areas.sum()), grid)
     boxes = list(split_box((0, 0, *grid.frame_size), region, mass, max(1, round(assumed_count / heads_per_patch))))
     boxes.sort(key=lambda box: box[1] + box[3])  # a model's error varies with perspective, and so with the row

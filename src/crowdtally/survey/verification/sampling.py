@@ -87,7 +87,8 @@ def draw_check(
     counted_images: Iterable[tuple[CheckImage, CountResult]], settings: SampleSettings, request_digest: str = ""
 ) -> Check:
     """Draw from all of `counted_images`. Their mean count is needed first, so the density maps wait in a spool."""
-    images, grids, count_sum = [], [], 0.0
+    images: list[CheckImage] = []
+    grids, count_sum = [], 0.0
     with tempfile.SpooledTemporaryFile() as spool:
         for image, result in counted_images:
             if images:
@@ -97,7 +98,8 @@ def draw_check(
             count_sum += result.count
             np.save(spool, result.density_map)
         spool.seek(0)
-        options = (settings.heads_per_patch, len(images), count_sum / len(images))
+        frame_count = sum(image.region.area / math.prod(image.size) for image in images)
+        options = (settings.heads_per_patch, frame_count, count_sum / len(images))
         tables = [
             partition_region(np.load(spool), grid, image.region, *options)
             for image, grid in zip(images, grids, strict=True)

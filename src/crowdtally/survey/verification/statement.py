@@ -64,7 +64,8 @@ def build_verified_statement(
     marks: Mapping[int, Marks] | None = None,
 ) -> Statement:
     """`load_pixels` returns a whole upright image; one is held at a time. `marks` are clicks by patch number."""
-    overviews, patches = [], {}
+    overviews: list[Picture] = []
+    patches: dict[int, Picture] = {}
     for image_index, numbers in check.group_patches(range(1, max(counts) + 1)).items():
         image = check.images[image_index]
         pixels = load_pixels(image)
