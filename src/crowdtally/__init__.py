@@ -17,6 +17,7 @@ _EXTRA_BY_PACKAGE = {
     "export": "train",
     "training": "train",
     "finetuning": "train",
+    "survey.views": "merge",
     "streams": "video",
     "video": "video",
 }
@@ -32,8 +33,9 @@ def _read_exports() -> dict[str, str]:
 
 
 def _require_name(name: str) -> None:
-    if extra := _EXTRA_BY_PACKAGE.get(_read_exports()[name].split(".")[1]):
-        errors.require_extra(extra, f"crowdtally.{name}")
+    for package, extra in _EXTRA_BY_PACKAGE.items():
+        if _read_exports()[name].startswith(f"crowdtally.{package}."):
+            errors.require_extra(extra, f"crowdtally.{name}")
 
 
 def _is_available(name: str) -> bool:

@@ -40,6 +40,15 @@ from crowdtally.scenes.scene import load_scene as load_scene
 from crowdtally.scenes.scene import parse_scene as parse_scene
 from crowdtally.scenes.schema import Scene as Scene
 from crowdtally.streams.sources import VideoError as VideoError
+from crowdtally.survey.verification.directory import PatchSample as PatchSample
+from crowdtally.survey.verification.directory import add_patches as add_patches
+from crowdtally.survey.verification.directory import estimate_count as estimate_count
+from crowdtally.survey.verification.directory import sample_patches as sample_patches
+from crowdtally.survey.verification.estimation import VerifiedCount as VerifiedCount
+from crowdtally.survey.verification.sampling import SampleSettings as SampleSettings
+from crowdtally.survey.views.merging import merge_views as merge_views
+from crowdtally.survey.views.result import MergedViews as MergedViews
+from crowdtally.survey.views.view import MergedView as MergedView
 from crowdtally.training.config import TrainingConfig as TrainingConfig
 from crowdtally.training.config_loading import load_config as load_config
 from crowdtally.training.run import TrainingResult as TrainingResult
