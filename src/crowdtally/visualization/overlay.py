@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from crowdtally.errors import UsageError
 from crowdtally.inference.result import CountResult
-from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING
+from crowdtally.inference.warnings import BLANK_WARNING, SMALL_HEADS_WARNING, UNRESOLVED_CROWD_WARNING
 from crowdtally.visualization.blur import estimate_head_sizes, obscure_heads
 from crowdtally.visualization.fonts import load_font
 from crowdtally.visualization.formatting import format_count, format_interval
@@ -32,7 +32,11 @@ HEAT_STOPS = ((60, 15, 110, 0), (95, 20, 125, 130), (180, 50, 95, 165), (240, 11
 HEAT_PALETTE = np.column_stack(
     [np.interp(range(256), np.linspace(0, 255, len(HEAT_STOPS)), channel) for channel in np.transpose(HEAT_STOPS)]
 ).astype(np.uint8)
-CAPTION_WARNINGS = {BLANK_WARNING: "Blank frame: no count", SMALL_HEADS_WARNING: "Small heads: count unreliable"}
+CAPTION_WARNINGS = {
+    UNRESOLVED_CROWD_WARNING: "Possible distant crowd: not counted",
+    BLANK_WARNING: "Blank frame: no count",
+    SMALL_HEADS_WARNING: "Small heads: count unreliable",
+}
 MIN_FONT_SIZE = 8
 
 
