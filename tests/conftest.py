@@ -7,6 +7,9 @@ from hypothesis import settings
 
 from crowdtally.cli.app import main
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, and OpenMP's extra threads would spin on the others
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

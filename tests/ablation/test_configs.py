@@ -37,7 +37,7 @@ def collect_distinct_rows():
     ("config_name", "overrides"), [*((name, []) for name in list_config_names()), ("fast", TINY_VIT)]
 )
 def test_a_model_file_survives_reexport_and_matches_torch_at_any_size(config_name, overrides, dataset_paths, tmp_path):
-    overrides = [*TINY_OVERRIDES, "network.vit=none", *overrides]
+    overrides = [*TINY_OVERRIDES, *overrides]
     model_path = train_model(load_config(config_name, overrides, dataset_paths), tmp_path).model_path
     network, card = load_network_and_card(model_path)
     export_model(network, card, tmp_path / "again.onnx")

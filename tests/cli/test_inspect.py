@@ -29,7 +29,7 @@ def test_card_is_read_without_torch():
 
 
 def test_data_option_calls_the_domain_report(run_cli, monkeypatch):
-    module = SimpleNamespace(write_domain_report=lambda *arguments, overwrite: repr(arguments))
+    module = SimpleNamespace(write_domain_report=lambda *arguments, **options: repr(arguments))
     monkeypatch.setitem(sys.modules, "crowdtally.ablation.domain_report", module)
     result = run_cli("inspect", "fast", "--data", "a", "--data", "b", "--output", "report")
     assert result.stdout.endswith(f"{([MODEL.path], [Path('a'), Path('b')], Path('report'), 'cpu')!r}\n")
