@@ -88,6 +88,11 @@ def test_csv_plot_and_annotated_video(run_cli, clip_arguments, tmp_path):
     assert len(list(csv_path.parent.iterdir())) == 3
 
 
+def test_one_person_is_singular(run_cli, fake_counter, tmp_path):
+    result = run_cli("monitor", write_series_video(tmp_path / "a.mp4", [1]))
+    assert "1 person (" in result.stdout and "peak 1 person at" in result.stderr
+
+
 def test_duration_and_sample_interval(run_cli, clip_arguments):
     result = run_cli(*clip_arguments, "--json", "--duration", 5, "--sample-interval", 2)
     assert [line["count"] for line in parse_lines(result.stdout)] == [10, 30, 50]

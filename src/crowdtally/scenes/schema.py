@@ -94,7 +94,7 @@ Alerts = Annotated[tuple[Alert, ...], BeforeValidator(lambda value: [value] if i
 
 
 class IgnoredArea(Settings):
-    """A polygon of the image in which nobody is counted."""
+    """A polygon of the image that is excluded from every count."""
 
     name: Name | None = None
     polygon: tuple[Point, ...] = Field(max_length=MAX_VERTEX_COUNT)

@@ -1,6 +1,6 @@
 """Find the combing of interlaced video, whose even and odd rows show two different instants.
 
-A combed crowd counts as almost nobody, and one field alone loses the smallest heads. Only combed blocks are therefore
+A combed crowd has a count near zero, and one field alone loses the smallest heads. Only combed blocks are therefore
 replaced by one field. No other frame is needed, so the field order does not matter and frames can be skipped.
 """
 

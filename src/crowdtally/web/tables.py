@@ -37,7 +37,7 @@ def format_counts(table: CountTable) -> str:
 
 
 def format_labels(table: LabelTable) -> str:
-    """Return an `image,x,y` table. An image with nobody has one row, with empty x and y."""
+    """Return an `image,x,y` table. An image without points has one row, with empty x and y."""
     for name, photo_count in Counter(image.name for image in table.images).items():
         if photo_count > 1:
             raise UsageError(

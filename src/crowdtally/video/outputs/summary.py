@@ -7,7 +7,7 @@ import numpy as np
 from crowdtally.scenes.schema import METRICS, Metric
 from crowdtally.video.cameras import Camera
 from crowdtally.video.records import METRIC_UNITS, Record, Status, format_timestamp
-from crowdtally.visualization.formatting import format_ground_plane
+from crowdtally.visualization.formatting import format_count, format_ground_plane
 
 MAX_SERIES_LENGTH = 2048
 
@@ -22,9 +22,9 @@ class Peak:
     time_utc: str | None
 
     def describe(self, metric: Metric) -> str:
-        value = f"{self.value:,.0f}" if metric == "count" else f"{self.value:.2f}"
+        value = format_count(self.value, "people") if metric == "count" else f"{self.value:.2f} {METRIC_UNITS[metric]}"
         time = format_timestamp(self.timestamp) + (f" ({self.time_utc})" if self.time_utc else "")
-        return f"{value} {METRIC_UNITS[metric]} at {time}"
+        return f"{value} at {time}"
 
 
 @dataclass
