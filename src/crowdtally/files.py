@@ -1,5 +1,6 @@
 """Atomic file output, and the rule for which files an output may replace."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -27,6 +28,11 @@ def has_signature(path: Path, signature: str, search_bytes: int = SIGNATURE_SEAR
         head = stream.read(search_bytes)
         stream.seek(-len(head), os.SEEK_END)
         return re.search(signature.encode(), head + stream.read(search_bytes)) is not None
+
+
+def hash_file(path: str | Path) -> str:
+    with Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def get_file_identity(path: str | Path) -> object:

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from crowdtally.files import hash_file
 from crowdtally.visualization.patches import draw_patch
-from crowdtally.visualization.statement import describe_figure, hash_file, round_figure
+from crowdtally.visualization.statement import describe_figure, round_figure
 from tests.batch.helpers import QUICK, write_photo
 
 NAME = "<b onload=x>&.jpg"

@@ -12,7 +12,7 @@ import numpy as np
 
 from crowdtally.batch.jobs import BatchSettings, Job
 from crowdtally.errors import CrowdtallyError, ImageError, UsageError
-from crowdtally.files import OutputGuard, has_signature, write_atomically
+from crowdtally.files import OutputGuard, has_signature, hash_file, write_atomically
 from crowdtally.images.discovery import OVERLAY_SUFFIX
 from crowdtally.inference.result import CountResult
 
@@ -45,11 +45,9 @@ class SourceId(NamedTuple):
 
 def compute_source_id(job: Job) -> SourceId:
     path = Path(os.path.realpath(job.image_path))
-    path_digest = content_digest = hashlib.sha256(os.fsencode(path))
-    if path.is_file():  # a pipe cannot be read again
-        with path.open("rb") as stream:
-            content_digest = hashlib.file_digest(stream, "sha256")
-    return SourceId(path_digest.hexdigest()[:16], content_digest.hexdigest()[:16])
+    path_hash = hashlib.sha256(os.fsencode(path)).hexdigest()
+    content_hash = hash_file(path) if path.is_file() else path_hash  # a pipe cannot be read again
+    return SourceId(path_hash[:16], content_hash[:16])
 
 
 def find_overlays(settings: BatchSettings, signature: str) -> Iterator[Path]:

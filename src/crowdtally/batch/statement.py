@@ -6,12 +6,12 @@ from pathlib import Path
 
 from crowdtally.batch.run import BatchRun
 from crowdtally.errors import CrowdtallyError, UsageError
-from crowdtally.files import OutputGuard, get_file_identity
+from crowdtally.files import OutputGuard, get_file_identity, hash_file
 from crowdtally.images.decoding import load_image
 from crowdtally.images.discovery import find_images
 from crowdtally.scenes.measurement import measure_scene
 from crowdtally.visualization.count_statement import build_count_statement
-from crowdtally.visualization.statement import InputFile, Statement, check_statement_path, hash_file, write_statement
+from crowdtally.visualization.statement import InputFile, Statement, check_statement_path, write_statement
 
 MAX_IMAGE_COUNT = 100
 

@@ -1,7 +1,6 @@
 """The statement: one self-contained, printable HTML page with a figure, its method and its evidence."""
 
 import base64
-import hashlib
 import io
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -40,11 +39,6 @@ class InputFile(NamedTuple):
     def label(self) -> str:
         """The name without directories, which may be private."""
         return Path(self.name).name
-
-
-def hash_file(path: str | Path) -> str:
-    with Path(path).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from crowdtally.errors import CrowdtallyError, ImageError, UsageError
 from crowdtally.files import OutputGuard, has_signature
 from crowdtally.inference.counter import CrowdCounter
+from crowdtally.survey.progress import ProgressTracker, ignore_progress
 from crowdtally.survey.verification.check import (
     CHECK_NAME,
     CHECK_TAG,
@@ -24,14 +25,12 @@ from crowdtally.survey.verification.sources import (
     MAX_LISTED_FAILURES,
     PICTURE_TAG,
     CheckSource,
-    ProgressTracker,
     load_check_image,
     locate_image,
     save_picture,
 )
 from crowdtally.survey.verification.statement import build_verified_statement
 from crowdtally.survey.verification.table import TABLE_NAME, extend_table, read_table
-from crowdtally.survey.views.merging import ignore_progress
 from crowdtally.visualization.patches import add_caption, draw_patch, expand_box
 from crowdtally.visualization.statement import check_statement_path, write_statement
 

@@ -2,27 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import shapely
 from PIL import Image
 
 from crowdtally.errors import CrowdtallyError, ImageError
-from crowdtally.files import build_tag, has_signature, write_atomically
+from crowdtally.files import build_tag, has_signature, hash_file, write_atomically
 from crowdtally.images.decoding import load_image
 from crowdtally.images.discovery import find_images
 from crowdtally.inference.counter import CountFailure, CrowdCounter
 from crowdtally.inference.result import CountResult
 from crowdtally.scenes.geometry import SceneError
+from crowdtally.survey.progress import ProgressTracker
 from crowdtally.survey.verification.check import Check, CheckImage
 from crowdtally.survey.verification.sampling import SampleSettings, describe_image, draw_check
 from crowdtally.survey.views.merging import merge_views
-from crowdtally.visualization.statement import hash_file
-
-type ProgressTracker = Callable[[Iterable[Any], str, int | None], Iterable[Any]]  # items, description, total
 
 PICTURE_TAG = build_tag("check-picture")
 MAX_LISTED_FAILURES = 3

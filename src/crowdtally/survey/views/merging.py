@@ -7,25 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from crowdtally.concurrency import map_concurrently
 from crowdtally.errors import CrowdtallyError, UsageError, require_extra
 from crowdtally.inference.counter import CountFailure, CrowdCounter
+from crowdtally.survey.progress import ProgressTracker, ignore_progress
 from crowdtally.survey.views.outputs import find_input_paths
 
 if TYPE_CHECKING:
     from crowdtally.survey.views.graph import Pair, ViewGraph
     from crowdtally.survey.views.result import MergedViews
-    from crowdtally.survey.views.sources import InputFile, InputView, ProgressTracker
+    from crowdtally.survey.views.sources import InputFile, InputView
     from crowdtally.survey.views.view import MergedView
 
 MAX_READER_COUNT = 4  # each needs about 150 MB to detect keypoints
 MAX_NAMED_COUNT = 3  # views or pairs in one warning
-
-
-def ignore_progress(items: Iterable[Any], description: str, total: int | None) -> Iterable[Any]:
-    return items
 
 
 def join_names(names: Sequence[str]) -> str:

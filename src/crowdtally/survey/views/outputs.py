@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from PIL import Image, PngImagePlugin
 
 from crowdtally.errors import UsageError
-from crowdtally.files import OutputGuard, build_tag, has_signature, write_atomically
+from crowdtally.files import OutputGuard, build_tag, has_signature, hash_file, write_atomically
 from crowdtally.images.discovery import find_images
 from crowdtally.visualization.formatting import format_count
-from crowdtally.visualization.statement import InputFile, Picture, Statement, describe_figure, hash_file
+from crowdtally.visualization.statement import InputFile, Picture, Statement, describe_figure
 
 if TYPE_CHECKING:
     from crowdtally.survey.views.result import MergedViews

@@ -5,23 +5,21 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from crowdtally.errors import CrowdtallyError, ImageError
 from crowdtally.images.decoding import ImageReader, read_image_size
 from crowdtally.images.discovery import has_image_suffix
+from crowdtally.survey.progress import ProgressTracker
 from crowdtally.survey.views.features import MAX_ANALYSIS_PIXELS, ViewFeatures, convert_to_gray, extract_features
 from crowdtally.survey.views.geometry import Homography
 from crowdtally.survey.views.keyframes import KeyframeSelector
-
-type ProgressTracker = Callable[[Iterable[Any], str, int | None], Iterable[Any]]  # items, description, total
 
 MAX_VIEW_COUNT = 3000
 MAX_SAMPLE_INTERVAL_SECONDS = 0.1
